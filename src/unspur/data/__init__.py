@@ -1,0 +1,1 @@
+"""Folders, tables and torch Datasets become rows; rows are checked and divided into splits."""

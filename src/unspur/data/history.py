@@ -1,0 +1,50 @@
+"""Which images a model has met. It travels with the model, so that they are never passed off as unseen."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from unspur.errors import InputError, first_line
+
+FILE_NAME = "unspur.json"
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class History:
+    fitted: frozenset[str] = frozenset()
+    """Digests of the images that the weights were fitted on."""
+    selected: frozenset[str] = frozenset()
+    """Digests of the images that chose among candidates."""
+    complete: bool = False
+    """Whether `fitted` covers all training for these classes. False once the model was trained elsewhere."""
+
+    def including(self, fitted: Iterable[str] = (), selected: Iterable[str] = ()) -> "History":
+        return History(self.fitted.union(fitted), self.selected.union(selected), self.complete)
+
+    def vouches_for(self, digest_kinds: set[str]) -> bool:
+        """Whether an image that is not on record is unseen. A file's digest cannot be compared with pixels'."""
+        return self.complete and {digest[0] for digest in self.fitted} <= digest_kinds
+
+    def save(self, folder: Path) -> None:
+        content = {
+            "format_version": FORMAT_VERSION,
+            "complete": self.complete,
+            "fitted": sorted(self.fitted),
+            "selected": sorted(self.selected),
+        }
+        (folder / FILE_NAME).write_text(json.dumps(content), encoding="utf-8")
+
+    @classmethod
+    def load(cls, folder: Path) -> "History":
+        path = folder / FILE_NAME
+        if not path.exists():
+            return cls()
+        try:
+            content = json.loads(path.read_bytes())
+            if content["format_version"] <= FORMAT_VERSION:
+                return cls(frozenset(content["fitted"]), frozenset(content["selected"]), content["complete"])
+        except (ValueError, KeyError, TypeError) as error:
+            raise InputError(f"{path} is damaged ({first_line(error)}); restore it or remove it.") from error
+        raise InputError(f"{path} was written by a newer unspur; upgrade to open it.")

@@ -1,0 +1,99 @@
+"""What every reader produces, and the columnar form that the rest of the library works on."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from unspur.data.images import Source
+
+SplitName = Literal["train", "val", "test"]
+NO_GROUP = -1
+
+_SPLIT_WORDS: dict[str, SplitName] = {
+    "train": "train",
+    "training": "train",
+    "val": "val",
+    "valid": "val",
+    "validation": "val",
+    "validate": "val",
+    "dev": "val",
+    "test": "test",
+    "testing": "test",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    source: Source
+    label: str
+    group: str | None = None
+    split: SplitName = "train"
+    digest: str = ""
+    size: tuple[int, int] = (0, 0)
+    """Height and width. `survey` fills in this and the digest."""
+
+
+@dataclass(frozen=True)
+class Data:
+    rows: list[Row]
+    classes: tuple[str, ...]
+    indexed: bool = False
+    """Whether the labels came as output indices, so that `classes` is known to be in a model's order."""
+
+    def part(self, split: SplitName) -> list[Row]:
+        return [row for row in self.rows if row.split == split]
+
+
+@dataclass(frozen=True)
+class Split:
+    """Images with their labels (N,) as indices into `classes`, and groups (N,) into `group_names` or NO_GROUP."""
+
+    sources: list[Source]
+    digests: list[str]
+    labels: Tensor
+    groups: Tensor
+    classes: tuple[str, ...]
+    group_names: tuple[str, ...]
+
+    @classmethod
+    def of(cls, rows: Sequence[Row], classes: tuple[str, ...]) -> "Split":
+        group_names = in_order(row.group for row in rows if row.group is not None)
+        label_index = {name: index for index, name in enumerate(classes)}
+        group_index = {None: NO_GROUP} | {name: index for index, name in enumerate(group_names)}
+        return cls(
+            sources=[row.source for row in rows],
+            digests=[row.digest for row in rows],
+            labels=torch.tensor([label_index[row.label] for row in rows], dtype=torch.long),
+            groups=torch.tensor([group_index[row.group] for row in rows], dtype=torch.long),
+            classes=classes,
+            group_names=group_names,
+        )
+
+    def without_groups(self) -> "Split":
+        return replace(self, groups=torch.full_like(self.groups, NO_GROUP), group_names=())
+
+    def __len__(self) -> int:
+        return len(self.sources)
+
+
+def split_named(word: str) -> SplitName | None:
+    return _SPLIT_WORDS.get(word.strip().casefold())
+
+
+def clean_name(value: object) -> str:
+    """One spelling for a class or group: macOS decomposes accents, and pandas writes 1 as 1.0 beside a blank."""
+    name = unicodedata.normalize("NFC", str(value)).strip()
+    return re.sub(r"^(-?\d+)\.0$", r"\1", name)
+
+
+def in_order(names: Iterable[str]) -> tuple[str, ...]:
+    """The distinct names, by value if all are whole numbers and otherwise as text."""
+    ordered = sorted(set(names))
+    if all(re.fullmatch(r"-?\d+", name) for name in ordered):
+        ordered.sort(key=int)
+    return tuple(ordered)
