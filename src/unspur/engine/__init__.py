@@ -1,0 +1,1 @@
+"""Runs networks over many images. Only this package knows devices and precision."""

@@ -1,0 +1,100 @@
+"""Low-precision backbones for masked images and composites: int8 on a CPU and bf16 on a GPU."""
+
+import logging
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import onnx
+import onnxruntime
+import torch
+from onnxruntime import quantization
+from torch import Tensor
+
+from unspur.engine.runner import Engine
+from unspur.models.export import INPUT
+
+Embed = Callable[[Tensor], Tensor]
+
+
+@dataclass(frozen=True)
+class Backbone:
+    precision: str
+    embed: Embed
+    """Normalised images (B, C, H, W) to float32 embeddings (B, D), on the images' device."""
+
+
+def fast_backbone(engine: Engine, graph: onnx.ModelProto, calibration: Tensor) -> Backbone:
+    """The device's low-precision backbone. `calibration` is a shuffled sample of what it will be given."""
+    if engine.device.type == "cpu":
+        precision, embed = "int8", _int8(graph, calibration, engine.batch_size)
+    else:
+        precision, embed = "bf16", bf16(engine)
+    # Rounding shifts each feature's mean, and a head could tell composites from real images by that shift.
+    shift = (engine.embed(calibration) - embed(calibration)).mean(0)
+    return Backbone(precision, lambda images: embed(images) + shift)
+
+
+def bf16(engine: Engine) -> Embed:
+    def embed(images: Tensor) -> Tensor:
+        with torch.autocast(engine.device.type, torch.bfloat16):
+            return engine.embed(images).float()
+
+    return embed
+
+
+def open_onnx(path: Path, batch_size: int) -> Embed:
+    """Run an ONNX file on the CPU, from normalised images to its first output."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    options.log_severity_level = 3
+    # Between calls PyTorch needs the cores that these threads would otherwise spin on.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+
+    def run(images: Tensor) -> Tensor:
+        batches = images.cpu().contiguous().split(batch_size)
+        return torch.cat([torch.from_numpy(session.run(None, {INPUT: batch.numpy()})[0]) for batch in batches])
+
+    return run
+
+
+class _Calibration(quantization.CalibrationDataReader):
+    def __init__(self, images: Tensor, batch_size: int) -> None:
+        self._batches = iter(images.contiguous().split(batch_size))
+
+    def get_next(self) -> dict[str, object] | None:
+        batch = next(self._batches, None)
+        return None if batch is None else {INPUT: batch.numpy()}
+
+
+def _int8(graph: onnx.ModelProto, calibration: Tensor, batch_size: int) -> Embed:
+    cpu = torch.cpu.get_capabilities()
+    x86 = cpu["architecture"] == "x86_64"
+    with tempfile.TemporaryDirectory() as folder, _quiet_root_logger():
+        source, target = Path(folder, "fp32.onnx"), Path(folder, "int8.onnx")
+        onnx.save(graph, source)
+        quantization.quantize_static(
+            source,
+            target,
+            _Calibration(calibration, batch_size),
+            per_channel=True,
+            activation_type=quantization.QuantType.QUInt8 if x86 else quantization.QuantType.QInt8,
+            weight_type=quantization.QuantType.QInt8,
+            # Without VNNI, x86 sums products in 16 bits, which full-range weights overflow.
+            reduce_range=x86 and not (cpu.get("avx512_vnni") or cpu.get("avx_vnni")),
+        )
+        return open_onnx(target, batch_size)
+
+
+@contextmanager
+def _quiet_root_logger() -> Iterator[None]:
+    """The quantiser sends advice to the root logger, and would give that logger a handler if it had none."""
+    root, handler = logging.getLogger(), logging.NullHandler()
+    root.addHandler(handler)
+    try:
+        yield
+    finally:
+        root.removeHandler(handler)
