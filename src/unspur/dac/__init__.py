@@ -1,0 +1,1 @@
+"""The parts of Decompose-and-Compose: attribute, mask, select, compose."""

@@ -1,0 +1,77 @@
+"""The bank: the embeddings of every composite, made once and shared by every setting."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from unspur.dac.compose import compose, mean_colour
+from unspur.dac.decomposers import Decomposer
+from unspur.dac.masking import is_usable
+from unspur.dac.pairs import Block
+from unspur.data.rows import Split
+from unspur.engine.fast import Embed
+from unspur.engine.runner import Engine
+
+LooksAt = Literal["object", "shortcut"]
+
+
+@dataclass(frozen=True)
+class Variant:
+    """A decomposer and a reading of its masks. Looking at the object is the poster's `causalflag` set to true."""
+
+    decomposer: str
+    looks_at: LooksAt
+
+
+@dataclass(frozen=True)
+class Bank:
+    """M entries, each made in V variants."""
+
+    variants: list[Variant]
+    embeddings: Tensor
+    """(V, M, D)"""
+    usable: Tensor
+    """(V, M): false where the image's mask, or its partner's, was empty or full."""
+    rows: Tensor
+    """(M,): the training row that gave the core, and so the label."""
+    partners: Tensor
+    """(M,): the training row that gave the rest, or the row itself where the rest is the plain fill."""
+
+    @property
+    def composed(self) -> Tensor:
+        return self.rows != self.partners
+
+
+def build_bank(
+    engine: Engine,
+    embed: Embed,
+    train: Split,
+    blocks: Sequence[Block],
+    decomposers: Sequence[Decomposer],
+    readings: Sequence[LooksAt],
+    core_alone: bool,
+) -> Bank:
+    """`core_alone` adds, for each image, an entry that shows its core over the fill and nothing else."""
+    head, tracker = engine.classifier.head, engine.tracker
+    batches = engine.stream(train.sources, [block.rows for block in blocks])
+    embeddings, usable, rows, partner_rows = [], [], [], []
+    for block in tracker.track(blocks, "Masking and composing", sum(map(len, blocks))):
+        images = next(batches)
+        with tracker.stage("masks"):
+            masks = [each.masks(block.rows, images, lambda masked: head(embed(masked))) for each in decomposers]
+        cores = [mask if reading == "object" else ~mask for mask in masks for reading in readings]
+        sound = torch.stack([is_usable(mask).cpu() for mask in masks]).repeat_interleave(len(readings), 0)
+        fill, own = mean_colour(images), slice(len(block))
+        draws = [(partners, False) for partners in block.partners] + [(torch.arange(len(block)), True)] * core_alone
+        for partners, alone in draws:
+            others = fill if alone else images[partners]
+            made = [embed(compose(images[own], core[own], others, core[partners], fill)).cpu() for core in cores]
+            embeddings.append(torch.stack(made))
+            usable.append(sound[:, own] & sound[:, partners])
+            rows.append(block.rows[own])
+            partner_rows.append(block.rows[partners])
+    variants = [Variant(each.name, reading) for each in decomposers for reading in readings]
+    return Bank(variants, torch.cat(embeddings, 1), torch.cat(usable, 1), torch.cat(rows), torch.cat(partner_rows))

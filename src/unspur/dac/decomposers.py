@@ -1,0 +1,65 @@
+"""Ways to find the part of an image that the starting model relies on. Validation chooses among them."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+from unspur.dac.attribution import fine_maps
+from unspur.dac.masking import SHARES, knees, loss_curves, masks_by_share
+from unspur.engine.runner import full_precision
+from unspur.models.classifier import Classifier
+
+Predict = Callable[[Tensor], Tensor]
+
+
+class Decomposer(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    def masks(self, rows: Tensor, images: Tensor, predict: Predict) -> Tensor:
+        """Bool (B, 1, H, W), true where the model looks, for these training rows and their normalised images."""
+        ...
+
+
+@dataclass(frozen=True)
+class PerImage:
+    """The poster's masks: each image's own last-block map, cut at the knee of its own loss curve."""
+
+    maps: Tensor
+    labels: Tensor
+    name: str = "per-image"
+
+    def masks(self, rows: Tensor, images: Tensor, predict: Predict) -> Tensor:
+        candidates = masks_by_share(self.maps[rows].to(images.device), (images.shape[2], images.shape[3]), SHARES)
+        curves = loss_curves(images, self.labels[rows].to(images.device), candidates, predict)
+        return candidates[knees(curves), torch.arange(len(rows), device=images.device)]
+
+
+@dataclass(frozen=True)
+class Consensus:
+    """One mask for all images, from the mean of many fine maps.
+
+    It finds a part that keeps its place, such as a stamp, even where the last block's map has too few cells to.
+    The mean loss curve has no clear knee, so each share hidden is a decomposer of its own.
+    """
+
+    mean_map: Tensor
+    share: float
+
+    @property
+    def name(self) -> str:
+        return f"consensus-{self.share:g}"
+
+    def masks(self, rows: Tensor, images: Tensor, predict: Predict) -> Tensor:
+        mask = masks_by_share(self.mean_map[None], (images.shape[2], images.shape[3]), [self.share])[0]
+        return mask.expand(len(rows), -1, -1, -1)
+
+
+def consensus_map(classifier: Classifier, batches: Iterable[Tensor]) -> Tensor:
+    """The mean (h, w) of the images' evidence for their prediction, each map scaled to a peak of 1."""
+    with full_precision():
+        maps = torch.cat([fine_maps(classifier, images) for images in batches]).relu()
+    return (maps / maps.amax((1, 2), keepdim=True).clamp_min(1e-12)).mean(0)

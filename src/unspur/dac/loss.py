@@ -1,0 +1,30 @@
+"""DaC's loss, L_CE + alpha L_comb, as weighted terms over cached embeddings: one row of weights per setting."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from unspur.dac.bank import Bank
+from unspur.methods.heads import Term, class_balanced
+
+
+def dac_terms(
+    embeddings: Tensor, labels: Tensor, bank: Bank, tiers: Tensor, grid: Sequence[tuple[float, int]]
+) -> list[Term]:
+    """`grid` lists each setting's alpha and last tier. Every mean is taken within classes, then across them."""
+    bank_labels, bank_tiers = labels[bank.rows], tiers[bank.rows]
+    alphas, last_tiers = (torch.tensor(values)[:, None] for values in zip(*grid, strict=True))
+    members = bank.usable[:, None, :] & (bank_tiers <= last_tiers)
+    means = class_balanced(bank_labels, members & bank.composed) + class_balanced(bank_labels, members & ~bank.composed)
+    real = class_balanced(labels, torch.ones(1, 1, len(labels), dtype=torch.bool))
+    return [Term(embeddings[None], labels, real), Term(bank.embeddings, bank_labels, alphas * means)]
+
+
+def shortcut_terms(embeddings: Tensor, labels: Tensor, bank: Bank) -> list[Term]:
+    """The opposite task, one head per variant: name the class that the part outside the core came from."""
+    members = (bank.usable & bank.composed)[:, None, :]
+    return [
+        Term(embeddings[bank.rows][None], labels[bank.rows], class_balanced(labels[bank.rows], members)),
+        Term(bank.embeddings, labels[bank.partners], class_balanced(labels[bank.partners], members)),
+    ]

@@ -1,0 +1,1 @@
+"""Scores predictions by group, and chooses among candidate heads."""

@@ -1,0 +1,101 @@
+"""Accuracy by group, and the three averages."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from unspur.data.rows import NO_GROUP, Split
+from unspur.evaluation.groups import cell_name, cells, has_groups
+
+
+@dataclass(frozen=True)
+class GroupScore:
+    label: str
+    group: str | None
+    count: int
+    accuracy: float
+
+
+@dataclass(frozen=True)
+class Scores:
+    """Accuracies run from 0 to 1. Without groups, each class stands as one."""
+
+    groups: list[GroupScore]
+    missing: list[tuple[str, str | None]]
+    """Pairs of label and group that have no image, and so no score."""
+    count: int
+    ungrouped: int
+    """Images whose group is blank. They count in the plain average alone."""
+    grouped: bool
+    """Whether groups divide some class, so that a shortcut could show."""
+    plain: float
+    train_weighted: float | None
+    """Groups weighted by their size in training. None unless training has groups, and all of them were scored."""
+
+    @property
+    def worst(self) -> GroupScore:
+        return min(self.groups, key=lambda group: group.accuracy)
+
+    @property
+    def group_balanced(self) -> float:
+        return sum(group.accuracy for group in self.groups) / len(self.groups)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "groups": [asdict(group) for group in self.groups],
+            "missing": [{"label": label, "group": group} for label, group in self.missing],
+            "count": self.count,
+            "ungrouped": self.ungrouped,
+            "worst_group": asdict(self.worst),
+            "averages": {
+                "plain": self.plain,
+                "train_weighted": self.train_weighted,
+                "group_balanced": self.group_balanced,
+            },
+        }
+
+
+def margins(logits: Tensor, labels: Tensor) -> Tensor:
+    """How far the true class's logit is above the best other one. (..., N, K) and (N,) to (..., N)."""
+    index = labels.expand(logits.shape[:-1]).unsqueeze(-1)
+    return logits.gather(-1, index).squeeze(-1) - logits.scatter(-1, index, -torch.inf).amax(-1)
+
+
+def score(split: Split, predictions: Tensor, train: Split | None = None) -> Scores:
+    """Score predicted class indices. `train` gives only the weights of the train-weighted average."""
+    correct, found = predictions == split.labels, cells(split)
+    groups = [
+        GroupScore(*cell_name(split, cell), count, int(correct[found == cell].sum()) / count)
+        for cell, count in _sizes(found).items()
+    ]
+    accuracies = {(group.label, group.group): group.accuracy for group in groups}
+    expected: tuple[str | None, ...] = split.group_names or (None,)
+    return Scores(
+        groups=groups,
+        missing=[
+            (label, group)
+            for label in split.classes
+            for group in expected
+            if (label, group) not in accuracies and (label, None) not in accuracies
+        ],
+        count=len(split),
+        ungrouped=int((found == NO_GROUP).sum()),
+        grouped=has_groups(split),
+        plain=int(correct.sum()) / len(split),
+        train_weighted=_train_weighted(accuracies, train) if train else None,
+    )
+
+
+def _train_weighted(accuracies: dict[tuple[str, str | None], float], train: Split) -> float | None:
+    found = cells(train)
+    sizes = {cell_name(train, cell): count for cell, count in _sizes(found).items()}
+    if (found == NO_GROUP).any() or not sizes.keys() <= accuracies.keys():
+        return None
+    return sum(count * accuracies[name] for name, count in sizes.items()) / len(train)
+
+
+def _sizes(found: Tensor) -> dict[int, int]:
+    values, counts = found[found != NO_GROUP].unique(return_counts=True)
+    return dict(zip(values.tolist(), counts.tolist(), strict=True))

@@ -1,0 +1,82 @@
+"""Fits a whole grid of linear heads at once, on cached embeddings."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from unspur.models.classifier import Head
+
+_STEPS_PER_EPOCH = 32
+_LEARNING_RATE = 1e-3
+_DECAY_PER_EPOCH = 0.8
+_L2 = 0.04
+
+
+@dataclass(frozen=True)
+class Term:
+    """A weighted sum of cross-entropies, for a grid of V x S heads. A dimension of size 1 is shared."""
+
+    embeddings: Tensor
+    """(V, M, D)"""
+    labels: Tensor
+    """(M,)"""
+    weights: Tensor
+    """(V, S, M)"""
+
+    def part(self, indices: Tensor, device: torch.device) -> "Term":
+        parts = self.embeddings[:, indices], self.labels[indices], self.weights[:, :, indices]
+        return Term(*(tensor.to(device) for tensor in parts))
+
+
+def class_balanced(labels: Tensor, members: Tensor) -> Tensor:
+    """Weights (..., M) that average the members (bool, same shape) within each class, then across the classes."""
+    counts = torch.zeros(*members.shape[:-1], int(labels.max()) + 1).index_add_(-1, labels, members.float())
+    present = (counts > 0).sum(-1, keepdim=True)
+    return members / (counts[..., labels] * present).clamp_min(1)
+
+
+def losses(heads: Head, terms: Sequence[Term]) -> Tensor:
+    """The loss (V, S) of each head in a grid whose weights are (V, S, K, D)."""
+    variants, settings, classes, _ = heads.weight.shape
+    total = heads.bias.new_zeros(variants, settings)
+    for term in terms:
+        logits = (heads.weight.flatten(1, 2) @ term.embeddings.squeeze(0).mT).unflatten(1, (settings, classes))
+        log_probabilities = (logits + heads.bias.unsqueeze(3)).log_softmax(2)
+        own = log_probabilities.gather(2, term.labels.expand(variants, settings, 1, -1)).squeeze(2)
+        total = total - (term.weights * own).sum(2)
+    return total
+
+
+def fit_heads(
+    terms: Sequence[Term], classes: int, epochs: int, device: torch.device, generator: torch.Generator
+) -> Iterator[Head]:
+    """Yield the grid of heads after each epoch. Adam treats each weight alone, so no head affects another.
+
+    Heads start from zero and are fitted on features standardised by the first term, so that one learning rate suits
+    every backbone. An epoch has a fixed number of steps for the same reason: the batch grows with the data.
+    """
+    deviation, mean = (each.to(device) for each in torch.std_mean(terms[0].embeddings, (0, 1), correction=0))
+    scale = deviation + 0.1 * deviation.mean() + 1e-12  # a feature that is nearly always off must not be blown up
+    mass = torch.stack(torch.broadcast_tensors(*(term.weights.sum(2) for term in terms))).sum(0).to(device)
+    weight = torch.zeros(*mass.shape, classes, len(mean), device=device, requires_grad=True)
+    bias = torch.zeros(*mass.shape, classes, device=device, requires_grad=True)
+
+    def on_raw_features() -> Head:
+        raw = weight / scale
+        return Head(raw, bias - raw @ mean)
+
+    optimiser = torch.optim.Adam([weight, bias], _LEARNING_RATE, weight_decay=_L2, fused=True)
+    schedule = torch.optim.lr_scheduler.ExponentialLR(optimiser, _DECAY_PER_EPOCH)
+    for _ in range(epochs):
+        orders = [torch.randperm(len(term.labels), generator=generator) for term in terms]
+        for batches in zip(*(order.tensor_split(_STEPS_PER_EPOCH) for order in orders), strict=True):
+            parts = [term.part(batch, device) for term, batch in zip(terms, batches, strict=True)]
+            optimiser.zero_grad()
+            with torch.enable_grad():
+                # Scaled to a mean over the batch, so that the L2 penalty has the same strength at every alpha.
+                (losses(on_raw_features(), parts) * _STEPS_PER_EPOCH / mass.clamp_min(1e-12)).sum().backward()
+            optimiser.step()
+        schedule.step()
+        yield Head(*(tensor.detach().cpu() for tensor in on_raw_features()))
