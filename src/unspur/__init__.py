@@ -1,0 +1,55 @@
+"""Repair an image classifier that has learned a shortcut, without group labels on the training set."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from unspur.errors import InputError
+
+if TYPE_CHECKING:
+    from unspur.api.demonstration import demo
+    from unspur.api.repairing import repair
+    from unspur.api.results import Evaluation, Predictions, RepairResult, TrainResult
+    from unspur.api.scoring import evaluate, predict
+    from unspur.api.training import train
+    from unspur.evaluation.scores import Scores
+    from unspur.methods.dac import DacSettings
+
+__all__ = [
+    "DacSettings",
+    "Evaluation",
+    "InputError",
+    "Predictions",
+    "RepairResult",
+    "Scores",
+    "TrainResult",
+    "demo",
+    "evaluate",
+    "predict",
+    "repair",
+    "train",
+]
+
+# Each name is imported on first use: torch takes seconds to load, and `unspur --help` should not wait for it.
+_HOMES = {
+    "DacSettings": "methods.dac",
+    "Evaluation": "api.results",
+    "Predictions": "api.results",
+    "RepairResult": "api.results",
+    "Scores": "evaluation.scores",
+    "TrainResult": "api.results",
+    "demo": "api.demonstration",
+    "evaluate": "api.scoring",
+    "predict": "api.scoring",
+    "repair": "api.repairing",
+    "train": "api.training",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'unspur' has no attribute {name!r}")
+    return getattr(import_module(f"unspur.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

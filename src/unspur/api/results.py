@@ -1,0 +1,125 @@
+"""What the functions return, and how it is written as results.json."""
+
+import json
+import platform
+from dataclasses import dataclass, field
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, Literal
+
+from torch import Tensor, nn
+
+from unspur.api.output import RESULTS
+from unspur.evaluation.scores import Scores
+
+FORMAT_VERSION = 1
+_LIBRARIES = ("unspur", "torch", "torchvision", "timm", "onnx", "onnxruntime", "pillow", "numpy")
+
+Outcome = Literal["improved", "not improved", "unverified"]
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    scores: Scores
+    scored_on: str
+    notes: list[str]
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"scored_on": self.scored_on, **self.scores.to_dict(), "notes": self.notes}
+
+
+@dataclass(frozen=True)
+class Predictions:
+    images: list[str]
+    classes: tuple[str, ...]
+    probabilities: Tensor
+    """(images, classes)"""
+
+    @property
+    def labels(self) -> list[str]:
+        return [self.classes[index] for index in self.probabilities.argmax(1).tolist()]
+
+    @property
+    def confidences(self) -> list[float]:
+        return self.probabilities.amax(1).tolist()
+
+
+@dataclass(frozen=True)
+class Comparison:
+    before: Scores
+    after: Scores
+    scored_on: str
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"scored_on": self.scored_on, "before": self.before.to_dict(), "after": self.after.to_dict()}
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Saved:
+    out: Path
+    model: nn.Module = field(repr=False)
+    """The timm model, as reloaded from `out / "model"`."""
+    settings: dict[str, Any]
+    seed: int
+    data: dict[str, Any]
+    labels_used: dict[str, str]
+    seconds: dict[str, float]
+    notes: list[str]
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "format_version": FORMAT_VERSION,
+            "versions": {"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES},
+            **{name: getattr(self, name) for name in ("settings", "seed", "data", "labels_used", "seconds", "notes")},
+        }
+
+    def write(self, folder: Path) -> None:
+        (folder / RESULTS).write_text(json.dumps(self.to_dict(), indent=2) + "\n", encoding="utf-8")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainResult(_Saved):
+    scores: Scores | None
+    """None if there were no unseen images to score."""
+    scored_on: str | None
+
+    def to_dict(self) -> dict[str, Any]:
+        scores = self.scores.to_dict() if self.scores else None
+        return {"command": "train", "scored_on": self.scored_on, "after": scores} | super().to_dict()
+
+
+@dataclass(frozen=True, kw_only=True)
+class RepairResult(_Saved):
+    test: Comparison | None
+    validation: Comparison
+    """Nested cross-validation: each image is scored by a head that was chosen without it."""
+    selection: dict[str, Any] = field(repr=False)
+
+    @property
+    def reported(self) -> Comparison:
+        return self.test or self.validation
+
+    @property
+    def before(self) -> Scores:
+        return self.reported.before
+
+    @property
+    def after(self) -> Scores:
+        return self.reported.after
+
+    @property
+    def evidence(self) -> Comparison | None:
+        """The first comparison that has groups, and so can show a shortcut."""
+        return next((each for each in (self.test, self.validation) if each and each.after.grouped), None)
+
+    @property
+    def outcome(self) -> Outcome:
+        if self.evidence is None:
+            return "unverified"
+        return (
+            "improved" if self.evidence.after.worst.accuracy > self.evidence.before.worst.accuracy else "not improved"
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        own = {"validation": self.validation.to_dict(), "selection": self.selection}
+        return {"command": "repair", "outcome": self.outcome} | self.reported.to_dict() | own | super().to_dict()

@@ -1,0 +1,96 @@
+"""`train`: fine-tune a starting model."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+
+from unspur.api.delivery import deliver, describe_data, describe_model
+from unspur.api.matching import has_same_classes, match_classes, require_classes
+from unspur.api.output import staged
+from unspur.api.results import TrainResult
+from unspur.data.layouts import DataLike, PathLike, read_data
+from unspur.data.rows import Data
+from unspur.data.splits import divide
+from unspur.data.survey import survey, typical_size
+from unspur.engine.runner import pick_device, seeded
+from unspur.evaluation.scores import score
+from unspur.methods.erm import ErmSettings, erm
+from unspur.models import files
+from unspur.models.classifier import Classifier
+from unspur.models.export import trace_backbone
+from unspur.tracker import Tracker, log
+
+
+def train(
+    data: DataLike,
+    model: files.ModelLike,
+    out: PathLike,
+    *,
+    checkpoint: PathLike | None = None,
+    classes: Sequence[str] | None = None,
+    image_size: int | tuple[int, int] | None = None,
+    columns: Mapping[str, str] | None = None,
+    epochs: int | None = None,
+    learning_rate: float = ErmSettings.learning_rate,
+    batch_size: int = ErmSettings.batch_size,
+    seed: int = 0,
+    device: str | None = None,
+    progress: bool = False,
+) -> TrainResult:
+    """Fine-tune `model` on the training split by plain risk minimisation, and save it in the new folder `out`.
+
+    Without a validation split, a fifth of the images is held out, which `repair` later finds again.
+    docs/reference.md describes the options.
+    """
+    settings = ErmSettings(epochs, learning_rate, batch_size)
+    tracker, where, folder = Tracker(progress), pick_device(device), Path(out).expanduser()
+    with staged(folder) as staging, seeded(seed, where):
+        with tracker.stage("checks"):
+            found = read_data(data, columns)
+            require_classes(found)
+            loaded = files.load(model, checkpoint, classes, image_size)
+            keeps_head = has_same_classes(loaded, found)
+            if keeps_head:
+                start, found = match_classes(loaded, found)
+            else:
+                start = loaded.classifier.with_new_classes(found.classes)
+            found = survey(found, tracker)
+            splits = divide(found, start.names, start.history, tracker, selects=False)
+            if image_size is None and not (keeps_head and loaded.knows_size):
+                start = at_own_size(start, found)
+        with tracker.stage("training"):
+            trained = erm(start, splits.train, settings, where, tracker)
+        with tracker.stage("export"):
+            graph = trace_backbone(trained)
+        reloaded, engine = deliver(trained, graph, splits.train, staging, where, tracker)
+        scored, scored_on = (splits.test, "test") if splits.test else (splits.val, "validation")
+        with tracker.stage("scoring"):
+            logits = engine.features(scored.sources, "Scoring").logits if scored else None
+        result = TrainResult(
+            out=folder,
+            model=reloaded.network,
+            scores=None if logits is None else score(scored, logits.argmax(1), splits.train),
+            scored_on=scored_on if scored else None,
+            settings=describe_model(model, checkpoint, trained)
+            | asdict(replace(settings, epochs=settings.epochs_for(len(splits.train))))
+            | {"device": str(where)},
+            seed=seed,
+            data=describe_data(found, splits),
+            labels_used={"fitting": "training classes", "selection": "none: the last epoch is kept"},
+            seconds=tracker.seconds,
+            notes=tracker.notes,
+        )
+        result.write(staging)
+    return result
+
+
+def at_own_size(classifier: Classifier, data: Data) -> Classifier:
+    """Small images are taken whole at their own size, since enlarging them costs time and adds nothing."""
+    if not classifier.fixed_size:
+        classifier = replace(
+            classifier,
+            preprocessing=classifier.preprocessing.fitted_to(typical_size([row.size for row in data.part("train")])),
+        )
+        classifier.check_head()
+    log.info("Training at %dx%d pixels.", *classifier.preprocessing.size)
+    return classifier

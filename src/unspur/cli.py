@@ -1,0 +1,149 @@
+"""The command line. Each command parses its options, calls the function of the same name, and prints the result."""
+
+import json
+import logging
+import re
+import sys
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+from typer import Argument, Option
+
+import unspur
+from unspur import terminal
+from unspur.errors import InputError
+
+app = typer.Typer(
+    help="Repair an image classifier that has learned a shortcut.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+Data = Annotated[Path, Argument(help="A folder of class folders, a CSV table, or a Waterbirds-style folder.")]
+Model = Annotated[str, Option(help="A timm name, a model folder, or an architecture's name with --checkpoint.")]
+Out = Annotated[Path, Option(help="A new or empty folder for the model and its results.")]
+Checkpoint = Annotated[Path | None, Option(help="A file of weights for the architecture that --model names.")]
+Classes = Annotated[str | None, Option(metavar="A,B,...", help="The class that each output of the model stands for.")]
+ImageSize = Annotated[str | None, Option(metavar="N|HxW", help="The size that images are resized to.")]
+Column = Annotated[str | None, Option(metavar="NAME", help="The table's name for this column.")]
+Seed = Annotated[int, Option(help="Seeds every random draw.")]
+Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N. By default a GPU if there is one.")]
+
+
+@app.command()
+def demo(out: Annotated[Path | None, Option(help="By default a new temporary folder.")] = None, seed: Seed = 0) -> None:
+    """Plant a shortcut in built-in data, train a small model on it, and repair the model."""
+    terminal.show_repair(unspur.demo(out, seed=seed, progress=True))
+
+
+@app.command()
+def train(
+    data: Data,
+    model: Model,
+    out: Out,
+    epochs: Annotated[int | None, Option(help="By default 5, or more on a small set.")] = None,
+    learning_rate: Annotated[float | None, Option(help="SGD's step size. By default 0.001.")] = None,
+    batch_size: Annotated[int | None, Option(help="By default 32.")] = None,
+    seed: Seed = 0,
+    checkpoint: Checkpoint = None,
+    classes: Classes = None,
+    image_size: ImageSize = None,
+    path_column: Column = None,
+    label_column: Column = None,
+    group_column: Column = None,
+    split_column: Column = None,
+    device: Device = None,
+) -> None:
+    """Fine-tune a starting model."""
+    terminal.show_training(unspur.train(**_arguments(locals())))
+
+
+@app.command()
+def repair(
+    data: Data,
+    model: Model,
+    out: Out,
+    method: Annotated[str, Option(help="dac or dac-c.")] = "dac",
+    looks_at: Annotated[
+        Literal["object", "shortcut"] | None,
+        Option(help="What the starting model attends to. Needed only if validation has no groups."),
+    ] = None,
+    seed: Seed = 0,
+    checkpoint: Checkpoint = None,
+    classes: Classes = None,
+    image_size: ImageSize = None,
+    path_column: Column = None,
+    label_column: Column = None,
+    group_column: Column = None,
+    split_column: Column = None,
+    device: Device = None,
+) -> None:
+    """Retrain a model's last layer so that it no longer leans on the shortcut."""
+    terminal.show_repair(unspur.repair(**_arguments(locals())))
+
+
+@app.command()
+def evaluate(
+    data: Data,
+    model: Model,
+    as_json: Annotated[bool, Option("--json", help="Print JSON in place of the table.")] = False,
+    checkpoint: Checkpoint = None,
+    classes: Classes = None,
+    image_size: ImageSize = None,
+    path_column: Column = None,
+    label_column: Column = None,
+    group_column: Column = None,
+    split_column: Column = None,
+    device: Device = None,
+) -> None:
+    """Score a model by group, on the test split or else on validation."""
+    result = unspur.evaluate(**_arguments(locals() | {"as_json": None}))
+    if as_json:
+        print(json.dumps(result.to_dict(), indent=2))
+    else:
+        terminal.show_scores(f"{result.scored_on} images", {"Accuracy": result.scores})
+
+
+@app.command()
+def predict(
+    images: Annotated[list[Path], Argument(help="Image files, folders of them, or CSV tables.")],
+    model: Model,
+    checkpoint: Checkpoint = None,
+    classes: Classes = None,
+    image_size: ImageSize = None,
+    path_column: Column = None,
+    device: Device = None,
+) -> None:
+    """Classify images, and print CSV."""
+    terminal.write_predictions(unspur.predict(**_arguments(locals())))
+
+
+def _arguments(options: dict[str, Any]) -> dict[str, Any]:
+    """A command's options as its function's arguments. Those not given keep the function's defaults."""
+    given = {name: value for name, value in options.items() if value is not None}
+    columns = {name.removesuffix("_column"): given.pop(name) for name in list(given) if name.endswith("_column")}
+    if "classes" in given:
+        given["classes"] = given["classes"].split(",")
+    if "image_size" in given:
+        size = re.fullmatch(r"(\d+)(?:x(\d+))?", given["image_size"].lower())
+        if size is None:
+            raise InputError(
+                f"--image-size must be like 160, or 64x32 for height and width, not {given['image_size']!r}."
+            )
+        given["image_size"] = (int(size[1]), int(size[2] or size[1]))
+    return given | {"columns": columns, "progress": True}
+
+
+def main() -> None:
+    log, handler = logging.getLogger("unspur"), logging.StreamHandler()
+    handler.setFormatter(terminal.MessageFormatter())
+    log.handlers, log.propagate = [handler], False
+    log.setLevel(logging.INFO)
+    try:
+        app()
+    except (InputError, OSError) as error:
+        log.error("%s", error)
+        sys.exit(1)

@@ -1,0 +1,109 @@
+"""Results as the command prints them. Users' names stay text: never markup, control codes or formulas."""
+
+import csv
+import logging
+import re
+import sys
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+if TYPE_CHECKING:
+    from unspur.api.results import Comparison, Predictions, RepairResult, TrainResult
+    from unspur.evaluation.scores import Scores
+
+_THIN_GROUP = 30
+
+
+class MessageFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        prefix = {logging.WARNING: "Note: ", logging.ERROR: "Error: "}.get(record.levelno, "")
+        return prefix + _printable(record.getMessage())
+
+
+def show_scores(title: str, columns: Mapping[str, "Scores"]) -> None:
+    """One table, with a column of accuracies for each set of scores on the same images."""
+    scores = list(columns.values())
+    first, kind = scores[0], "group" if scores[0].grouped else "class"
+    table = Table(box=box.SIMPLE_HEAD)
+    for heading in ("Label", "Group"):
+        table.add_column(heading, overflow="fold")
+    for heading in ("Images", *columns):
+        table.add_column(heading, justify="right")
+    for same in zip(*(each.groups for each in scores), strict=True):
+        names = _printable(same[0].label), _printable(same[0].group or "")
+        table.add_row(*names, str(same[0].count), *(_percent(each.accuracy) for each in same))
+    table.add_section()
+    table.add_row(f"Worst {kind}", "", "", *(_percent(each.worst.accuracy) for each in scores), style="bold")
+    table.add_row("Plain average", "", str(first.count), *(_percent(each.plain) for each in scores))
+    table.add_row("Train-weighted average", "", "", *(_percent(each.train_weighted) for each in scores))
+    table.add_row(f"{kind.capitalize()}-balanced average", "", "", *(_percent(each.group_balanced) for each in scores))
+    print(f"\nAccuracy on {title}")
+    Console(markup=False, emoji=False, highlight=False).print(table)
+    if first.missing:
+        _say("No images, and so no score: " + ", ".join(" / ".join(filter(None, pair)) for pair in first.missing) + ".")
+    if first.ungrouped:
+        _say(f"{first.ungrouped} images have no group, and count in the plain average alone.")
+    if any(group.count < _THIN_GROUP for group in first.groups):
+        _say(f"The score of a {kind} with fewer than {_THIN_GROUP} images is largely chance.")
+
+
+def show_training(result: "TrainResult") -> None:
+    if result.scores:
+        show_scores(f"{result.scored_on} images", {"Accuracy": result.scores})
+    _say(f"Saved in {result.out}")
+
+
+def show_repair(result: "RepairResult") -> None:
+    _show_comparison(result.reported)
+    if result.evidence and result.evidence is not result.reported:
+        _show_comparison(result.evidence)
+    selection, best = result.selection, result.selection["best"]
+    share = "" if best["q"] is None else f", q {best['q']:g}"
+    _say(
+        f"Averaged the best {len(selection['averaged'])} of {selection['candidates']} heads. The first has "
+        f"{best['decomposer']} masks, read as the {best['looks_at']}, alpha {best['alpha']:g}{share}, epoch {best['epoch']}."
+    )
+    if not result.validation.after.grouped:
+        _say("Validation has no groups, so inferred ones made that choice, which is unverified.")
+    if result.evidence is None:
+        _say("Unverified: no held-out images have groups, so nothing measured whether the shortcut is gone.")
+    else:
+        before, after = (_percent(each.worst.accuracy) for each in (result.evidence.before, result.evidence.after))
+        if result.outcome == "improved":
+            _say(f"The worst group rose from {before} to {after}.")
+        else:
+            _say(f"The repair did not beat the starting model: the worst group went from {before} to {after}.")
+    _say(f"Saved in {result.out}")
+
+
+def write_predictions(predictions: "Predictions") -> None:
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    writer.writerow(["path", "prediction", "confidence"])
+    for image, label, confidence in zip(predictions.images, predictions.labels, predictions.confidences, strict=True):
+        writer.writerow([_no_formula(image, "./"), _no_formula(label, "'"), f"{confidence:.4f}"])
+
+
+def _show_comparison(comparison: "Comparison") -> None:
+    title = "test images" if comparison.scored_on == "test" else comparison.scored_on
+    show_scores(title, {"Before": comparison.before, "After": comparison.after})
+
+
+def _say(text: str) -> None:
+    print(_printable(text))
+
+
+def _printable(text: str) -> str:
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
+
+
+def _no_formula(cell: str, guard: str) -> str:
+    """A spreadsheet runs a cell that starts with one of these, unless it is a plain number or the sign alone."""
+    return guard + cell if re.match(r"[=+\-@\t\r](?![\d.]*$)", cell) else cell
+
+
+def _percent(accuracy: float | None) -> str:
+    return "n/a" if accuracy is None else f"{accuracy:.1%}"
