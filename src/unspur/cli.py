@@ -1,5 +1,7 @@
 """The command line. Each command parses its options, calls the function of the same name, and prints the result."""
 
+import atexit
+import gc
 import json
 import logging
 import re
@@ -142,6 +144,9 @@ def main() -> None:
     handler.setFormatter(terminal.MessageFormatter())
     log.handlers, log.propagate = [handler], False
     log.setLevel(logging.INFO)
+    # torch's modules are millions of objects, and sweeping them again and again, and at exit, costs over a second.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     try:
         app()
     except (InputError, OSError) as error:

@@ -64,8 +64,9 @@ def show_repair(result: "RepairResult") -> None:
     selection, best = result.selection, result.selection["best"]
     share = "" if best["q"] is None else f", q {best['q']:g}"
     _say(
-        f"Averaged the best {len(selection['averaged'])} of {selection['candidates']} heads. The first has "
-        f"{best['decomposer']} masks, read as the {best['looks_at']}, alpha {best['alpha']:g}{share}, epoch {best['epoch']}."
+        f"Averaged the best {len(selection['averaged'])} of {selection['candidates']} heads. "
+        f"The first has {best['decomposer']} masks, read as the {best['looks_at']}, "
+        f"alpha {best['alpha']:g}{share}, epoch {best['epoch']}."
     )
     if not result.validation.after.grouped:
         _say("Validation has no groups, so inferred ones made that choice, which is unverified.")

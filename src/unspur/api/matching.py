@@ -1,5 +1,6 @@
 """Fits a loaded model to the data before any long work: its classes by name, its image size, its class order."""
 
+import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -104,9 +105,10 @@ def check_class_order(classifier: Classifier, train: Sequence[Row], device: torc
     outputs, labels = linear_sum_assignment(recall.numpy(), maximize=True)
     as_named, reordered = float(recall.diagonal().mean()), float(recall[outputs, labels].mean())
     if reordered > as_named + _CLEAR_GAIN:
+        order = shlex.quote(",".join(classifier.names[label] for label in labels))
         raise InputError(
-            f"The model gets {as_named:.0%} of its training images right, but {reordered:.0%} with its outputs in another "
-            f"order; pass --classes {','.join(classifier.names[label] for label in labels)} if that is the true one."
+            f"The model gets {as_named:.0%} of its training images right, but {reordered:.0%} with its outputs "
+            f"in another order; pass --classes {order} if that is the true one."
         )
     if as_named < 1 / count + 0.1:
         tracker.note(

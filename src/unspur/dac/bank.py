@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor
@@ -18,8 +18,7 @@ from unspur.engine.runner import Engine
 LooksAt = Literal["object", "shortcut"]
 
 
-@dataclass(frozen=True)
-class Variant:
+class Variant(NamedTuple):
     """A decomposer and a reading of its masks. Looking at the object is the poster's `causalflag` set to true."""
 
     decomposer: str
@@ -43,6 +42,11 @@ class Bank:
     @property
     def composed(self) -> Tensor:
         return self.rows != self.partners
+
+    @property
+    def working(self) -> list[int]:
+        """The variants that have any usable entry."""
+        return self.usable.any(1).nonzero()[:, 0].tolist()
 
 
 def build_bank(

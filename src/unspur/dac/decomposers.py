@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from typing import Protocol
 
 import torch
+import torch.nn.functional as F
+from scipy import ndimage
 from torch import Tensor
 
 from unspur.dac.attribution import fine_maps
@@ -46,20 +48,27 @@ class Consensus:
     The mean loss curve has no clear knee, so each share hidden is a decomposer of its own.
     """
 
-    mean_map: Tensor
-    share: float
+    mask: Tensor
+    name: str
 
-    @property
-    def name(self) -> str:
-        return f"consensus-{self.share:g}"
+    @classmethod
+    def cut(cls, mean_map: Tensor, size: tuple[int, int], share: float) -> "Consensus":
+        """Hide a share of the map, and keep the connected region with the most evidence.
+
+        A model that uses both the object and the shortcut lights up both, and a mask is of use only if it parts them.
+        """
+        remaining = masks_by_share(mean_map[None], size, [share])[0, 0, 0]
+        regions = torch.from_numpy(ndimage.label(remaining.numpy())[0])
+        evidence = F.interpolate(mean_map[None, None], size, mode="bilinear")[0, 0] + 1e-9
+        strongest = regions[remaining].bincount(evidence[remaining]).argmax()
+        return cls(regions == strongest, f"consensus-{share:g}")
 
     def masks(self, rows: Tensor, images: Tensor, predict: Predict) -> Tensor:
-        mask = masks_by_share(self.mean_map[None], (images.shape[2], images.shape[3]), [self.share])[0]
-        return mask.expand(len(rows), -1, -1, -1)
+        return self.mask.to(images.device).expand(len(rows), 1, -1, -1)
 
 
 def consensus_map(classifier: Classifier, batches: Iterable[Tensor]) -> Tensor:
     """The mean (h, w) of the images' evidence for their prediction, each map scaled to a peak of 1."""
     with full_precision():
         maps = torch.cat([fine_maps(classifier, images) for images in batches]).relu()
-    return (maps / maps.amax((1, 2), keepdim=True).clamp_min(1e-12)).mean(0)
+    return (maps / maps.amax((1, 2), keepdim=True).clamp_min(1e-12)).mean(0).cpu()

@@ -8,6 +8,7 @@ from torch import Tensor
 
 SHARES = (0.3, 0.4, 0.5, 0.6, 0.7, 0.8)
 _QUANTILE_GRID = 32
+_TIE = 1e-5  # rounding would otherwise speckle the flat border of an upsampled map
 
 
 def masks_by_share(maps: Tensor, size: tuple[int, int], shares: Sequence[float]) -> Tensor:
@@ -15,13 +16,14 @@ def masks_by_share(maps: Tensor, size: tuple[int, int], shares: Sequence[float])
 
     Pixels that tie with the threshold remain, so a flat map hides nothing.
     """
-    maps = (maps - maps.amin((1, 2), keepdim=True)).unsqueeze(1)  # a flat map now interpolates without rounding
-    saliency = F.interpolate(maps, size, mode="bilinear")
+    maps = maps - maps.amin((1, 2), keepdim=True)
+    maps = maps / maps.amax((1, 2), keepdim=True).clamp_min(1e-12)
+    saliency = F.interpolate(maps.unsqueeze(1), size, mode="bilinear")
     # The upsampled map is smooth, so a coarse grid of its pixels gives the quantiles for a fraction of the sorting.
     grid = (min(size[0], _QUANTILE_GRID), min(size[1], _QUANTILE_GRID))
     sample = F.interpolate(saliency, grid, mode="nearest-exact").flatten(1).sort(1).values
     thresholds = sample[:, [int(share * sample.shape[1]) for share in shares]]
-    return saliency >= thresholds.T[:, :, None, None, None]
+    return saliency >= thresholds.T[:, :, None, None, None] - _TIE
 
 
 def loss_curves(images: Tensor, labels: Tensor, masks: Tensor, predict: Callable[[Tensor], Tensor]) -> Tensor:

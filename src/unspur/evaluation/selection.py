@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from unspur.data.rows import NO_GROUP
@@ -12,8 +13,10 @@ from unspur.evaluation.scores import margins
 from unspur.models.classifier import Head
 
 FOLDS = 5
-MOST_AVERAGED = 64
-_SMOOTHING = 0.1
+_MOST_AVERAGED = 64
+RULE = f"the mean of up to {_MOST_AVERAGED} heads within a standard error of the best smoothed worst-group accuracy"
+_SMOOTHING = 0.3
+_SCALES = torch.logspace(-2, 3, 41, base=2)
 
 Key = TypeVar("Key", bound=Hashable)
 
@@ -21,7 +24,7 @@ Key = TypeVar("Key", bound=Hashable)
 @dataclass(frozen=True)
 class Choice(Generic[Key]):
     head: Head
-    """The mean of the near-best heads."""
+    """The mean of the near-best heads, calibrated."""
     averaged: list[tuple[Key, float]]
     """Those heads' keys and scores, best first. A score that chose a head overstates it."""
     cross_validated: Tensor
@@ -80,13 +83,19 @@ class Selector(Generic[Key]):
             predictions[held_out] = self._mean(self._near_best(fold))(self._embeddings[held_out]).argmax(1)
         chosen = self._near_best(FOLDS)
         averaged = [(self._keys[index], float(self._scores[index, FOLDS])) for index in chosen]
-        return Choice(self._mean(chosen), averaged, predictions)
+        return Choice(self._calibrated(self._mean(chosen)), averaged, predictions)
+
+    def _calibrated(self, head: Head) -> Head:
+        """Scale the logits so that the probabilities fit validation. No prediction changes."""
+        logits = head(self._embeddings)
+        scale = _SCALES[torch.stack([F.cross_entropy(scale * logits, self._labels) for scale in _SCALES]).argmin()]
+        return Head(scale * head.weight, scale * head.bias)
 
     def _sum_by_cell(self, values: Tensor) -> Tensor:
         return values.new_zeros(*values.shape[:-1], int(self._cells.max()) + 1).index_add_(-1, self._cells, values)
 
     def _ranking(self) -> Tensor:
-        return self._scores.argsort(dim=0, descending=True, stable=True)[:MOST_AVERAGED]
+        return self._scores.argsort(dim=0, descending=True, stable=True)[:_MOST_AVERAGED]
 
     def _near_best(self, view: int) -> list[int]:
         ranked = self._ranking()[:, view]

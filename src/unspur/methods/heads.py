@@ -10,8 +10,8 @@ from unspur.models.classifier import Head
 
 _STEPS_PER_EPOCH = 32
 _LEARNING_RATE = 1e-3
-_DECAY_PER_EPOCH = 0.8
-_L2 = 0.04
+_L2_TIMES_CLASSES = 4.0
+_L2_DECAY = 0.5
 
 
 @dataclass(frozen=True)
@@ -56,6 +56,7 @@ def fit_heads(
 
     Heads start from zero and are fitted on features standardised by the first term, so that one learning rate suits
     every backbone. An epoch has a fixed number of steps for the same reason: the batch grows with the data.
+    The L2 penalty starts strong and fades, so choosing an epoch also chooses how far the head is regularised.
     """
     deviation, mean = (each.to(device) for each in torch.std_mean(terms[0].embeddings, (0, 1), correction=0))
     scale = deviation + 0.1 * deviation.mean() + 1e-12  # a feature that is nearly always off must not be blown up
@@ -67,9 +68,9 @@ def fit_heads(
         raw = weight / scale
         return Head(raw, bias - raw @ mean)
 
-    optimiser = torch.optim.Adam([weight, bias], _LEARNING_RATE, weight_decay=_L2, fused=True)
-    schedule = torch.optim.lr_scheduler.ExponentialLR(optimiser, _DECAY_PER_EPOCH)
-    for _ in range(epochs):
+    optimiser = torch.optim.Adam([weight, bias], _LEARNING_RATE, fused=True)
+    for epoch in range(epochs):
+        optimiser.param_groups[0]["weight_decay"] = _L2_TIMES_CLASSES / classes * _L2_DECAY**epoch
         orders = [torch.randperm(len(term.labels), generator=generator) for term in terms]
         for batches in zip(*(order.tensor_split(_STEPS_PER_EPOCH) for order in orders), strict=True):
             parts = [term.part(batch, device) for term, batch in zip(terms, batches, strict=True)]
@@ -78,5 +79,4 @@ def fit_heads(
                 # Scaled to a mean over the batch, so that the L2 penalty has the same strength at every alpha.
                 (losses(on_raw_features(), parts) * _STEPS_PER_EPOCH / mass.clamp_min(1e-12)).sum().backward()
             optimiser.step()
-        schedule.step()
         yield Head(*(tensor.detach().cpu() for tensor in on_raw_features()))

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from unspur.data.history import History
@@ -24,7 +25,8 @@ class Head(NamedTuple):
 
     def __call__(self, embeddings: Tensor) -> Tensor:
         """(N, D) to logits (..., N, K)."""
-        return embeddings @ self.weight.to(embeddings.device).mT + self.bias.to(embeddings.device).unsqueeze(-2)
+        weight, bias = self.weight.flatten(0, -2).to(embeddings.device), self.bias.flatten().to(embeddings.device)
+        return F.linear(embeddings, weight, bias).unflatten(1, self.bias.shape).movedim(0, -2)
 
 
 @dataclass(frozen=True)

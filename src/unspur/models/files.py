@@ -66,6 +66,11 @@ def save(classifier: Classifier, folder: Path) -> None:
     classifier.history.save(folder)
 
 
+def small_untrained_network() -> nn.Module:
+    """A narrow ResNet that learns from scratch in seconds. Its last map is 1/8 of the image, so it suits small ones."""
+    return timm.create_model("resnet10t", channels=(16, 32, 48, 64), stem_width=16, output_stride=8)
+
+
 def _open(model: ModelLike, checkpoint: str | os.PathLike[str] | None) -> tuple[Any, Origin, History]:
     if isinstance(model, nn.Module):
         if checkpoint is not None:

@@ -1,0 +1,32 @@
+"""`demo`: the whole job on built-in data, with no download."""
+
+import tempfile
+from pathlib import Path
+
+from unspur.api.output import staged
+from unspur.api.repairing import repair
+from unspur.api.results import RepairResult
+from unspur.api.training import train
+from unspur.data.layouts import PathLike
+from unspur.data.planted import write_planted_set
+from unspur.engine.runner import pick_device, seeded
+from unspur.models.files import small_untrained_network
+from unspur.tracker import log
+
+
+def demo(out: PathLike | None = None, *, seed: int = 0, progress: bool = False) -> RepairResult:
+    """Plant a shortcut, train a small model that falls for it, and repair that model.
+
+    `out`, by default a new temporary folder, receives `data/`, `start/` and `repaired/`.
+    """
+    folder = Path(tempfile.mkdtemp(prefix="unspur-demo-") if out is None else out).expanduser()
+    with staged(folder) as staging, seeded(seed, pick_device("cpu")):
+        log.info(
+            "1. Drawing even and odd digits on two photos. In training, the photo nearly always gives the class away."
+        )
+        table = folder / write_planted_set(staging / "data", seed).relative_to(staging)
+        network = small_untrained_network()
+    log.info("2. Training a small model on them.")
+    start = train(table, network, folder / "start", epochs=12, learning_rate=0.01, seed=seed, progress=progress)
+    log.info("3. Repairing it, without the training images' groups.")
+    return repair(table, start.out / "model", folder / "repaired", seed=seed, progress=progress)

@@ -1,0 +1,66 @@
+from pathlib import Path
+
+import pytest
+
+from unspur import InputError
+from unspur.data.history import History
+from unspur.data.images import inspect
+from unspur.data.rows import Data, Row
+from unspur.data.splits import divide
+from unspur.tracker import Tracker
+
+CLASSES = ("a", "b")
+
+
+def numbered(numbers, split="train", kind="f"):
+    return [Row(Path(f"{n}.png"), CLASSES[n % 2], "xy"[n % 10 < 2], split, f"{kind}{n}") for n in numbers]
+
+
+def split(rows, history, tracker=None):
+    return divide(Data(rows, CLASSES), CLASSES, history, tracker or Tracker(), selects=True)
+
+
+def test_repair_finds_the_images_that_train_held_out():
+    rows = numbered([*range(100), *range(50)])
+    first = split(rows, History(complete=True))
+    assert len(set(first.val.digests)) == 20
+    assert len(set(zip(first.val.labels.tolist(), first.val.groups.tolist(), strict=True))) == 4
+    assert not set(first.val.digests) & set(first.train.digests)
+    assert split(rows, History(complete=True).including(first.train.digests)).val.digests == first.val.digests
+
+
+@pytest.mark.parametrize(
+    "history",
+    [
+        History(),
+        History(frozenset({"f0"}), complete=False),
+        History(frozenset({"p0"}), complete=True),
+        History(frozenset(f"f{n}" for n in range(20)), complete=True),
+    ],
+    ids=["no record", "trained elsewhere first", "recorded as pixels", "saw them all"],
+)
+def test_validation_is_never_taken_from_images_that_the_model_may_have_seen(history):
+    with pytest.raises(InputError, match="images that it has not seen"):
+        split(numbered(range(20)), history)
+
+
+def test_repeated_images_are_kept_out_of_the_scores():
+    tracker = Tracker()
+    rows = numbered(range(4)) + numbered(range(3, 8), "val") + numbered([0, 6, 8, 9, 10], "test")
+    splits = split(rows, History(frozenset({"f4"}), frozenset({"f8"})), tracker)
+    assert (splits.val.digests, splits.test.digests) == (["f5", "f6", "f7"], ["f9", "f10"])
+    assert [note[:15] for note in tracker.notes] == ["Left out 2 of 5", "Left out 3 of 5"]
+
+
+def test_a_version_1_record_opens_and_still_recognises_its_image(tmp_path):
+    (tmp_path / "dot.pgm").write_bytes(b"P5 1 1 255 a")
+    (tmp_path / "unspur.json").write_text(
+        '{"format_version": 1, "complete": true, "fitted": ["fff7b1615a1f6df235b6a"], "selected": ["p2"]}'
+    )
+    assert History.load(tmp_path) == History(frozenset({inspect(tmp_path / "dot.pgm")[0]}), frozenset({"p2"}), True)
+
+
+def test_a_newer_record_is_refused(tmp_path):
+    (tmp_path / "unspur.json").write_text('{"format_version": 99}')
+    with pytest.raises(InputError, match="newer unspur"):
+        History.load(tmp_path)
