@@ -49,12 +49,12 @@ def test_a_flat_map_gives_no_usable_mask(value):
     assert not is_usable(masks_by_share(torch.full((1, 5, 5), value), (50, 50), SHARES)[:, 0]).any()
 
 
-def test_a_consensus_mask_keeps_the_strongest_region_alone():
+def test_a_consensus_mask_takes_the_strongest_region_up_to_halfway_to_the_next():
     mean_map = torch.zeros(8, 4)
-    mean_map[1:3, 1:3], mean_map[6, 1:3] = 1, 1.5
+    mean_map[1:3, 1:3], mean_map[6, 1:3] = 1, 0.8
     mask = Consensus.cut(mean_map, (64, 32), 0.7).mask
-    assert mask[10:22, 10:22].all()
-    assert not mask[32:].any()
+    assert mask[:32].all()
+    assert not mask[42:].any()
 
 
 def test_xgrad_cam_by_hand():

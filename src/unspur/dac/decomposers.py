@@ -16,6 +16,8 @@ from unspur.models.classifier import Classifier
 
 Predict = Callable[[Tensor], Tensor]
 
+_LEAST_RIVAL = 0.03
+
 
 class Decomposer(Protocol):
     @property
@@ -53,15 +55,23 @@ class Consensus:
 
     @classmethod
     def cut(cls, mean_map: Tensor, size: tuple[int, int], share: float) -> "Consensus":
-        """Hide a share of the map, and keep the connected region with the most evidence.
+        """Hide a share of the map, and keep the connected region that stands out most.
 
         A model that uses both the object and the shortcut lights up both, and a mask is of use only if it parts them.
+        Maps also light up just the middle of a thing, so where there are other regions the mask grows halfway to them.
         """
         remaining = masks_by_share(mean_map[None], size, [share])[0, 0, 0]
         regions = torch.from_numpy(ndimage.label(remaining.numpy())[0])
-        evidence = F.interpolate(mean_map[None, None], size, mode="bilinear")[0, 0] + 1e-9
-        strongest = regions[remaining].bincount(evidence[remaining]).argmax()
-        return cls(regions == strongest, f"consensus-{share:g}")
+        evidence = F.interpolate(mean_map[None, None], size, mode="bilinear")[0, 0][remaining]
+        prominence = regions[remaining].bincount((evidence - evidence.min()).square() + 1e-12)
+        mask = regions == prominence.argmax()
+        # Specks are left out, or they would each claim the area around them.
+        areas = regions.flatten().bincount()
+        rivals = remaining & ~mask & (areas[regions] >= _LEAST_RIVAL * remaining.numel())
+        if rivals.any():
+            to_mask, to_rivals = (ndimage.distance_transform_edt(~each.numpy()) for each in (mask, rivals))
+            mask = torch.from_numpy(to_mask < to_rivals)
+        return cls(mask, f"consensus-{share:g}")
 
     def masks(self, rows: Tensor, images: Tensor, predict: Predict) -> Tensor:
         return self.mask.to(images.device).expand(len(rows), 1, -1, -1)

@@ -15,7 +15,9 @@ from unspur.models.classifier import Head
 FOLDS = 5
 _MOST_AVERAGED = 64
 RULE = f"the mean of up to {_MOST_AVERAGED} heads within a standard error of the best smoothed worst-group accuracy"
-_SMOOTHING = 0.3
+_SMOOTHING = 0.2
+_SOFTNESS = 0.05
+_ABSENT = 10.0  # an accuracy too high to matter to any minimum
 _SCALES = torch.logspace(-2, 3, 41, base=2)
 
 Key = TypeVar("Key", bound=Hashable)
@@ -62,10 +64,14 @@ class Selector(Generic[Key]):
         # A near miss counts nearly as much as a near hit. That breaks the ties of small groups, whatever the scale.
         scale = (margin.abs() * self._views).sum(2, keepdim=True) / self._views.sum(1, keepdim=True).clamp_min(1)
         hits = torch.sigmoid(margin / (_SMOOTHING * scale).clamp_min(1e-12))
-        accuracy = (self._sum_by_cell(hits * self._views) / self._counts).masked_fill(self._counts == 0, 1)
-        scores, worst = accuracy.min(2)
+        accuracy = (self._sum_by_cell(hits * self._views) / self._counts).masked_fill(self._counts == 0, _ABSENT)
+        # Among cells a few points apart, which is lowest is chance. A soft minimum counts them all.
+        scores = -_SOFTNESS * (-accuracy / _SOFTNESS).logsumexp(2)
+        lowest, worst = accuracy.min(2)
         count = self._counts[torch.arange(FOLDS + 1), worst]
-        share = (scores * count + 1) / (count + 2)  # so that a perfect score on few images has an error too
+        share = (lowest.clamp_max(1) * count + 1) / (
+            count + 2
+        )  # so that a perfect score on few images has an error too
         errors = (share * (1 - share) / (count + 2)).sqrt()
 
         self._scores, self._errors = torch.cat([self._scores, scores]), torch.cat([self._errors, errors])

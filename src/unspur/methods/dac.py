@@ -31,14 +31,14 @@ class DacSettings:
     """Weights of the composites' loss."""
     shares: tuple[float, ...] = (0.2, 0.4, 0.6, 0.8)
     """Values of q, the share of each class with the lowest loss that is composed. DaC-C has no q."""
-    epochs: int = 10
+    epochs: int = 12
     consensus_shares: tuple[float, ...] = (0.6, 0.8)
     """Shares of the image that the consensus masks hide. Empty leaves the poster's masks alone."""
     partners: int = 1
     """Composites per image."""
     core_alone: bool = False
     """Add the official code's third term: alpha times the loss on each core over a plain fill."""
-    most_images: int = 2000
+    most_images: int = 3000
     """How many images are composed at most, shared equally among the classes but at least 50 for each."""
     low_precision: bool = True
     """Embed masked images and composites in int8 or bf16, if that passes its check."""

@@ -35,7 +35,8 @@ class Candidate(NamedTuple):
 
 def search(task: Task, embeddings: Tensor, bank: Bank, tiers: Tensor, grid: Grid) -> Fit:
     """`embeddings` and `tiers` are those of the real training images."""
-    val, shares = task.val, grid.shares or [None]
+    val = task.val
+    shares: Sequence[float | None] = (None,) if grid.shares is None else grid.shares
     val_cells = cells(val) if has_groups(val) else _inferred_cells(task, embeddings, bank, grid.epochs)
     selector = Selector[Candidate](task.val_features.embeddings, val.labels, val_cells, task.generator)
 
