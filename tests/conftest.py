@@ -69,7 +69,7 @@ def pretrained(tmp_path_factory):
     """A backbone that knows stripes and colours apart, as a hub model knows birds and seas."""
     out, random = tmp_path_factory.mktemp("pretrained"), np.random.default_rng(1)
     images = [(draw(index % 3, list(COLOURS)[index // 3 % 3], random), index % 9) for index in range(450)]
-    unspur.train(images, tiny_network(9), out, epochs=5, learning_rate=0.02, device="cpu")
+    unspur.train(images, tiny_network(9), out, epochs=5, learning_rate=0.005, device="cpu")
     return out / "model"
 
 
@@ -77,7 +77,7 @@ def pretrained(tmp_path_factory):
 def start(table, pretrained, tmp_path_factory):
     """The starting model's folder."""
     out = tmp_path_factory.mktemp("start")
-    unspur.train(table, pretrained, out, epochs=2, learning_rate=0.01, device="cpu")
+    unspur.train(table, pretrained, out, epochs=2, learning_rate=0.002, device="cpu")
     return out / "model"
 
 

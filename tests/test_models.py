@@ -65,7 +65,7 @@ def bare(table, tmp_path_factory):
     """Weights trained at the images' own size, and the folder that describes them."""
     out = tmp_path_factory.mktemp("bare")
     torch.manual_seed(0)
-    unspur.train(table, timm.create_model("test_resnet"), out, epochs=4, learning_rate=0.01)
+    unspur.train(table, timm.create_model("test_resnet"), out, epochs=4, learning_rate=0.002)
     return load_file(out / "model" / "model.safetensors"), out / "model"
 
 

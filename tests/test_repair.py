@@ -134,6 +134,6 @@ def test_flat_maps_are_a_clear_error(table, start, tmp_path):
 
 
 def test_the_same_seed_trains_the_same_model(table, pretrained, start, tmp_path):
-    unspur.train(table, pretrained, tmp_path, epochs=2, learning_rate=0.01, device="cpu")
+    unspur.train(table, pretrained, tmp_path, epochs=2, learning_rate=0.002, device="cpu")
     again = weights(tmp_path / "model")
     assert all(torch.equal(value, again[key]) for key, value in weights(start).items())

@@ -47,7 +47,7 @@ def train(
     model: Model,
     out: Out,
     epochs: Annotated[int | None, Option(help="By default 5, or more on a small set.")] = None,
-    learning_rate: Annotated[float | None, Option(help="SGD's step size. By default 0.001.")] = None,
+    learning_rate: Annotated[float | None, Option(help="AdamW's peak step size. By default 0.0003.")] = None,
     batch_size: Annotated[int | None, Option(help="By default 32.")] = None,
     seed: Seed = 0,
     checkpoint: Checkpoint = None,

@@ -13,16 +13,16 @@ from unspur.models.classifier import Classifier
 from unspur.tracker import Tracker
 
 _USUAL_EPOCHS, _MOST_EPOCHS, _LEAST_STEPS = 5, 30, 200
+_WARM_UP_SHARE = 0.1
 
 
 @dataclass(frozen=True)
 class ErmSettings:
     epochs: int | None = None
     """By default 5, or up to 30 where a small set would otherwise get under 200 steps."""
-    learning_rate: float = 1e-3
+    learning_rate: float = 3e-4
     batch_size: int = 32
-    momentum: float = 0.9
-    weight_decay: float = 1e-4
+    weight_decay: float = 0.01
 
     def __post_init__(self) -> None:
         if self.epochs is not None and self.epochs < 1:
@@ -42,14 +42,22 @@ class ErmSettings:
 
 
 def erm(start: Classifier, train: Split, settings: ErmSettings, device: torch.device, tracker: Tracker) -> Classifier:
-    """SGD without augmentation, keeping the last epoch. It draws from torch's global generator, as dropout does."""
+    """AdamW with a warm-up and a cosine decay, keeping the last epoch.
+
+    There is no augmentation, since flips and crops change the label of some images. Batches are drawn from torch's
+    global generator, as dropout is.
+    """
     engine = Engine(start, device, tracker)
     network = engine.classifier.network.train().requires_grad_(True)
-    optimiser = torch.optim.SGD(
-        network.parameters(), settings.learning_rate, settings.momentum, weight_decay=settings.weight_decay, fused=True
+    optimiser = torch.optim.AdamW(
+        network.parameters(), settings.learning_rate, weight_decay=settings.weight_decay, fused=True
     )
     epochs, steps = settings.epochs_for(len(train)), settings.steps_per_epoch(len(train))
     batches = [batch for _ in range(epochs) for batch in torch.randperm(len(train)).tensor_split(steps)]
+    warm_up = math.ceil(_WARM_UP_SHARE * len(batches))
+    schedule = torch.optim.lr_scheduler.LambdaLR(
+        optimiser, lambda step: min((step + 1) / warm_up, 1) * (1 + math.cos(math.pi * step / len(batches))) / 2
+    )
     stream = tracker.track(engine.stream(train.sources, batches), f"Training, {epochs} epochs", epochs * len(train))
     for images, batch in zip(stream, batches, strict=True):
         with torch.enable_grad():
@@ -60,6 +68,7 @@ def erm(start: Classifier, train: Split, settings: ErmSettings, device: torch.de
         optimiser.zero_grad()
         loss.backward()
         optimiser.step()
+        schedule.step()
     optimiser.zero_grad()
     network.to("cpu", memory_format=torch.contiguous_format).eval().requires_grad_(False)
     return replace(engine.classifier, history=start.history.including(fitted=train.digests))
