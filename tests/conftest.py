@@ -69,7 +69,9 @@ def pretrained(tmp_path_factory):
     """A backbone that knows stripes and colours apart, as a hub model knows birds and seas."""
     out, random = tmp_path_factory.mktemp("pretrained"), np.random.default_rng(1)
     images = [(draw(index % 3, list(COLOURS)[index // 3 % 3], random), index % 9) for index in range(450)]
-    unspur.train(images, tiny_network(9), out, epochs=5, learning_rate=0.005, device="cpu")
+    unspur.train(
+        {"train": images, "val": images[:1]}, tiny_network(9), out, epochs=5, learning_rate=0.005, device="cpu"
+    )
     return out / "model"
 
 

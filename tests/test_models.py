@@ -1,63 +1,25 @@
-import pickle
+import argparse
+from pathlib import Path
 
-import onnxruntime
 import pytest
 import timm
 import torch
-from conftest import CLASSES, tiny_network
+import torchvision
+from conftest import CLASSES, tiny_network, write_table
+from PIL import Image
 from safetensors.torch import load_file, save_file
+from torch import nn
 
 import unspur
 from unspur import InputError
-from unspur.dac.attribution import fine_maps, last_block_maps
+from unspur.api.delivery import deliver
+from unspur.data.layouts import read_data
+from unspur.data.rows import Split
 from unspur.models import files
 from unspur.models.classifier import Head
-from unspur.models.export import save_onnx, trace_backbone
-
-
-@pytest.mark.parametrize(
-    "architecture",
-    [
-        "resnet10t",
-        "test_convnext",
-        "test_efficientnet",
-        "mobilenetv3_small_050",
-        "resnetv2_18",
-        "densenet121",
-        "regnetx_002",
-    ],
-)
-def test_each_family_gives_maps_and_takes_a_new_head(architecture, tmp_path):
-    torch.manual_seed(0)
-    classifier = files.load(timm.create_model(architecture, num_classes=3), image_size=(96, 64)).classifier
-    classifier.check_repairable()
-    images = torch.randn(3, 3, 96, 64)
-    coarse, fine = last_block_maps(classifier, classifier.feature_map(images)), fine_maps(classifier, images)
-    assert (coarse.shape, fine.shape) == ((3, 3, 2), (3, 12, 8))
-    assert fine.std() > 0
-
-    head = Head(torch.randn_like(classifier.head.weight), torch.randn(3))
-    files.save(classifier.with_head(head), tmp_path)
-    reloaded = timm.create_model(f"local-dir:{tmp_path}", pretrained=True).eval()
-    torch.testing.assert_close(reloaded(images), head(classifier.embed(images)), rtol=1e-4, atol=1e-4)
-
-
-def test_onnx_takes_any_batch_size_and_holds_no_local_paths(tmp_path):
-    classifier = files.load(timm.create_model("test_convnext", num_classes=3), image_size=64).classifier
-    save_onnx(classifier, trace_backbone(classifier), tmp_path / "model.onnx")
-    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
-    for images in (torch.randn(1, 3, 64, 64), torch.randn(5, 3, 64, 64)):
-        (logits,) = session.run(["logits"], {"images": images.numpy()})
-        torch.testing.assert_close(torch.from_numpy(logits), classifier.network(images), rtol=1e-3, atol=1e-4)
-    assert timm.__path__[0].encode() not in (tmp_path / "model.onnx").read_bytes()
-
-
-@pytest.mark.parametrize(
-    ("architecture", "cause"), [("test_vit", "not a CNN"), ("deit_tiny_distilled_patch16_224", "one linear layer")]
-)
-def test_models_that_cannot_be_repaired_are_named(architecture, cause):
-    with pytest.raises(InputError, match=f"{architecture} .*{cause}"):
-        files.load(timm.create_model(architecture, num_classes=3)).classifier.check_repairable()
+from unspur.models.export import trace_backbone
+from unspur.models.preprocessing import Preprocessing
+from unspur.tracker import Tracker
 
 
 @pytest.fixture(scope="module")
@@ -69,14 +31,9 @@ def bare(table, tmp_path_factory):
     return load_file(out / "model" / "model.safetensors"), out / "model"
 
 
-@pytest.mark.parametrize("nested", [False, True])
-def test_a_checkpoint_scores_like_its_folder(table, bare, nested, tmp_path):
+def test_a_checkpoint_scores_like_its_folder(table, bare, tmp_path):
     weights, folder = bare
-    path = tmp_path / ("w.pt" if nested else "w.safetensors")
-    if nested:
-        torch.save({"epoch": 3, "state_dict": {f"module.{key}": value for key, value in weights.items()}}, path)
-    else:
-        save_file(weights, path)
+    save_file(weights, path := tmp_path / "w.safetensors")
     result = unspur.evaluate(table, "test_resnet", checkpoint=path)
     assert result.scores == unspur.evaluate(table, folder).scores
     assert "48x32" in result.notes[0]
@@ -112,12 +69,110 @@ def test_a_checkpoint_of_another_architecture_is_refused(tmp_path):
         files.load("resnet18", tmp_path / "w.safetensors")
 
 
-def test_a_checkpoint_never_runs_code(tmp_path):
+def prefixed(prefix, weights):
+    return {prefix + key: value for key, value in weights.items()}
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda weights: weights,
+        lambda weights: {"epoch": 3, "state_dict": prefixed("module.", weights)},
+        lambda weights: {"model": prefixed("_orig_mod.module.", weights), "args": argparse.Namespace(data=Path("x"))},
+        lambda weights: {"state_dict": prefixed("net._orig_mod.", weights) | {"loss.weight": torch.ones(3)}},
+    ],
+    ids=["plain", "parallel", "compiled, with arguments", "lightning"],
+)
+def test_checkpoints_load_as_people_save_them(wrap, bare, tmp_path):
+    torch.save(wrap(bare[0]), tmp_path / "w.pt")
+    torch.testing.assert_close(files.load("test_resnet", tmp_path / "w.pt").classifier.network.state_dict(), bare[0])
+
+
+@pytest.mark.parametrize("zipped", [False, True])
+def test_a_checkpoint_never_runs_code(zipped, tmp_path):
     class Payload:
         def __reduce__(self):
             return open, (str(tmp_path / "ran"), "w")
 
-    (tmp_path / "w.pt").write_bytes(pickle.dumps(Payload(), protocol=2))
+    torch.save(Payload(), tmp_path / "w.pt", _use_new_zipfile_serialization=zipped)
     with pytest.raises(InputError, match="not a plain state dict"):
         files.load("test_resnet", tmp_path / "w.pt")
     assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize("name", ["efficientnet_b0", "torchvision:efficientnet_b0"])
+def test_a_torchvision_checkpoint_finds_its_library(name, tmp_path):
+    network = torchvision.models.efficientnet_b0(num_classes=3)
+    torch.save(network.state_dict(), tmp_path / "w.pt")
+    classifier = files.load(name, tmp_path / "w.pt", image_size=32).classifier
+    assert type(classifier.network) is type(network)
+    assert torch.equal(classifier.head.weight, network.classifier[1].weight)
+
+
+def test_a_changed_timm_model_is_delivered_as_it_is(table, tmp_path):
+    network = tiny_network()
+    network.maxpool = nn.Identity()
+    result = unspur.train(table, network, tmp_path, epochs=1)
+    assert isinstance(result.model.maxpool, nn.Identity)
+    assert (tmp_path / "model.onnx").exists()
+    assert unspur.evaluate(table, network, checkpoint=tmp_path).scores == result.scores
+    with pytest.raises(InputError, match="pass the module as the model"):
+        unspur.evaluate(table, tmp_path)
+
+
+def test_a_change_that_shows_only_after_training_makes_a_model_custom():
+    network = timm.create_model("test_resnet", zero_init_last=True)
+    assert files.load(network).classifier.library == "timm"
+    network.layer1[0].act1 = nn.Tanh()
+    assert files.load(network).classifier.library == "custom"
+
+
+def test_delivery_compares_the_folder_with_the_model_in_memory(table, start, tmp_path):
+    classifier = files.load(start).classifier
+    classifier.network.maxpool = nn.AvgPool2d(2)
+    sample, tracker = Split.of(read_data(table).rows[:8], CLASSES), Tracker()
+    reloaded, _ = deliver(classifier, trace_backbone(classifier), sample, tmp_path, torch.device("cpu"), tracker)
+    assert isinstance(reloaded.network.maxpool, nn.AvgPool2d)
+    assert (tmp_path / "model.onnx").exists()
+    assert "custom module" in tracker.notes[0]
+
+
+@pytest.mark.parametrize("logits", [1, 3])
+def test_a_replaced_head_still_saves_in_timms_format(logits, tmp_path):
+    network = tiny_network(10)
+    network.fc = nn.Linear(network.num_features, logits)
+    names = CLASSES[: max(logits, 2)]
+    files.save(files.load(network, classes=names).classifier, tmp_path)
+    assert torch.equal(timm.create_model(f"local-dir:{tmp_path}", pretrained=True).fc.weight, network.fc.weight)
+    assert files.load(tmp_path).classifier.classes == names
+
+
+def test_a_backbone_without_a_head_neither_predicts_nor_is_scored(rows, tmp_path, monkeypatch):
+    monkeypatch.setattr(timm, "create_model", lambda name, create=timm.create_model, **_: create(name, num_classes=0))
+    table = write_table(tmp_path / "t.csv", [row for row in rows[:30] if row["label"] != "down"])
+    for function in (unspur.predict, unspur.evaluate):
+        with pytest.raises(InputError, match="without a classification head"):
+            function(table, "test_resnet")
+
+
+def test_only_a_public_or_untrained_backbone_counts_as_new_to_the_images(bare, tmp_path, monkeypatch):
+    def vouches(*source):
+        return files.load(*source).with_new_classes(("a", "b")).history.complete
+
+    assert vouches(tiny_network())
+    assert not vouches("test_resnet", bare[1] / "model.safetensors")
+    trained = timm.create_model(f"local-dir:{bare[1]}", pretrained=True)
+    assert not vouches(trained)
+    monkeypatch.setattr(timm, "create_model", lambda *_, **__: trained)
+    assert vouches("test_resnet")
+
+
+@pytest.mark.parametrize("crop_mode", ["center", "squash", "border"])
+def test_a_mask_is_resized_and_cropped_like_its_picture(crop_mode):
+    mask = Image.new("L", (200, 100))
+    mask.paste(1, (50, 30, 110, 60))
+    preprocessing = Preprocessing((3, 48, 48), crop_pct=0.8, crop_mode=crop_mode)
+    kept = preprocessing.mask(mask)
+    white = preprocessing.pixels(mask.point(lambda value: 255 * value).convert("RGB"))[:1] > 127
+    assert (kept.dtype, kept.shape) == (torch.bool, (1, 48, 48))
+    assert (kept & white).sum() > 0.85 * (kept | white).sum()

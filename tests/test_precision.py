@@ -1,4 +1,6 @@
+import onnx
 import pytest
+import timm
 import torch
 import torch.nn.functional as F
 
@@ -49,6 +51,23 @@ def test_a_bad_low_precision_backbone_is_dropped(table, start, tmp_path, monkeyp
     assert result.selection["precision"]["used"] == "fp32"
     assert any("int8" in note for note in result.notes)
     assert result.after.worst.accuracy > 0.8
+
+
+@pytest.mark.parametrize(("native", "precision"), [(True, "bf16"), (False, "fp32")])
+def test_a_transformer_is_kept_out_of_int8(native, precision, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": native})
+    classifier = files.load(timm.create_model("test_vit", img_size=32)).classifier
+    engine = Engine(classifier, torch.device("cpu"), Tracker())
+    assert fast.fast_backbone(engine, onnx.ModelProto(), torch.randn(4, 3, 32, 32)).precision == precision
+    assert not engine.tracker.notes
+
+
+def test_a_failure_to_quantise_drops_back_to_fp32(start):
+    engine, images = Engine(files.load(start).classifier, torch.device("cpu"), Tracker()), torch.randn(4, 3, 48, 32)
+    backbone = fast.fast_backbone(engine, onnx.ModelProto(), images)
+    assert backbone.precision == "fp32"
+    assert torch.equal(backbone.embed(images), engine.embed(images))
+    assert "cannot run in int8" in engine.tracker.notes[0]
 
 
 @needs_gpu

@@ -1,7 +1,10 @@
 from pathlib import Path
 
 import pytest
+import timm
+from PIL import Image
 
+import unspur
 from unspur import InputError
 from unspur.data.history import History
 from unspur.data.images import inspect
@@ -50,6 +53,30 @@ def test_repeated_images_are_kept_out_of_the_scores():
     splits = split(rows, History(frozenset({"f4"}), frozenset({"f8"})), tracker)
     assert (splits.val.digests, splits.test.digests) == (["f5", "f6", "f7"], ["f9", "f10"])
     assert [note[:15] for note in tracker.notes] == ["Left out 2 of 5", "Left out 3 of 5"]
+
+
+def test_training_says_that_it_holds_nothing_out_from_an_unknown_model():
+    tracker = Tracker()
+    assert not divide(Data(numbered(range(20)), CLASSES), CLASSES, History(), tracker, selects=False).val
+    assert "none is held out" in tracker.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("history", "words"),
+    [(History(selected=frozenset({"f4"})), "1 of 4 validation"), (History(frozenset({"p4"})), "cannot be compared")],
+)
+def test_validation_that_may_flatter_the_model_is_noted(history, words):
+    tracker = Tracker()
+    split(numbered(range(4)) + numbered(range(4, 8), "val"), history, tracker)
+    (note,) = tracker.notes
+    assert words in note
+
+
+def test_evaluate_says_when_it_cannot_tell_what_the_model_has_seen(rows, start):
+    images = [(Image.open(row["path"]), row["label"]) for row in rows[:9]]
+    notes = unspur.evaluate(images, timm.create_model(f"local-dir:{start}", pretrained=True)).notes
+    assert "no full record" in notes[0]
+    assert "cannot be compared" in unspur.evaluate({"test": images}, start).notes[0]
 
 
 def test_a_version_1_record_opens_and_still_recognises_its_image(tmp_path):

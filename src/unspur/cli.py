@@ -25,11 +25,13 @@ app = typer.Typer(
 )
 
 Data = Annotated[Path, Argument(help="A folder of class folders, a CSV table, or a Waterbirds-style folder.")]
-Model = Annotated[str, Option(help="A timm name, a model folder, or an architecture's name with --checkpoint.")]
+Model = Annotated[str, Option(help="A timm name, torchvision:NAME, a Hugging Face id, or a model folder.")]
 Out = Annotated[Path, Option(help="A new or empty folder for the model and its results.")]
 Checkpoint = Annotated[Path | None, Option(help="A file of weights for the architecture that --model names.")]
 Classes = Annotated[str | None, Option(metavar="A,B,...", help="The class that each output of the model stands for.")]
 ImageSize = Annotated[str | None, Option(metavar="N|HxW", help="The size that images are resized to.")]
+Mean = Annotated[str | None, Option(metavar="X|R,G,B", help="What is subtracted from pixels that run from 0 to 1.")]
+Std = Annotated[str | None, Option(metavar="X|R,G,B", help="What they are then divided by.")]
 Column = Annotated[str | None, Option(metavar="NAME", help="The table's name for this column.")]
 Seed = Annotated[int, Option(help="Seeds every random draw.")]
 Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N. By default a GPU if there is one.")]
@@ -53,6 +55,8 @@ def train(
     checkpoint: Checkpoint = None,
     classes: Classes = None,
     image_size: ImageSize = None,
+    mean: Mean = None,
+    std: Std = None,
     path_column: Column = None,
     label_column: Column = None,
     group_column: Column = None,
@@ -77,6 +81,8 @@ def repair(
     checkpoint: Checkpoint = None,
     classes: Classes = None,
     image_size: ImageSize = None,
+    mean: Mean = None,
+    std: Std = None,
     path_column: Column = None,
     label_column: Column = None,
     group_column: Column = None,
@@ -95,6 +101,8 @@ def evaluate(
     checkpoint: Checkpoint = None,
     classes: Classes = None,
     image_size: ImageSize = None,
+    mean: Mean = None,
+    std: Std = None,
     path_column: Column = None,
     label_column: Column = None,
     group_column: Column = None,
@@ -116,6 +124,8 @@ def predict(
     checkpoint: Checkpoint = None,
     classes: Classes = None,
     image_size: ImageSize = None,
+    mean: Mean = None,
+    std: Std = None,
     path_column: Column = None,
     device: Device = None,
 ) -> None:
@@ -136,6 +146,11 @@ def _arguments(options: dict[str, Any]) -> dict[str, Any]:
                 f"--image-size must be like 160, or 64x32 for height and width, not {given['image_size']!r}."
             )
         given["image_size"] = (int(size[1]), int(size[2] or size[1]))
+    for name in given.keys() & {"mean", "std"}:
+        try:
+            given[name] = [float(value) for value in given[name].split(",")]
+        except ValueError as error:
+            raise InputError(f"--{name} must be like 0.5, or 0.485,0.456,0.406, not {given[name]!r}.") from error
     return given | {"columns": columns, "progress": True}
 
 

@@ -1,42 +1,81 @@
 """Writes a model's files, and reads them back: what is scored is what the user gets."""
 
+import math
+import shutil
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import onnx
 import torch
+from torch import Tensor
 
 from unspur.data.rows import Data, Split
 from unspur.data.splits import Splits
 from unspur.data.survey import fingerprint
 from unspur.engine.fast import open_onnx
 from unspur.engine.runner import Engine
+from unspur.errors import InputError
 from unspur.models import files
 from unspur.models.classifier import Classifier
 from unspur.models.export import save_onnx
+from unspur.models.heads import read_head
+from unspur.models.stamps import stamp
 from unspur.tracker import Tracker
 
 _COMPARED_IMAGES = 32
+_IMAGES_FOR_BIAS = 2048
 
 
 def deliver(
     classifier: Classifier, graph: onnx.ModelProto, sample: Split, folder: Path, device: torch.device, tracker: Tracker
 ) -> tuple[Classifier, Engine]:
-    """Save `model/` and `model.onnx`, check that the two agree on some images, and return the reloaded model."""
+    """Save `model/` and `model.onnx`, check both against the classifier on some images, and return the reloaded one."""
     with tracker.stage("export"):
+        if classifier.has_added_bias:
+            classifier = _without_bias(classifier, sample, device, tracker)
+        original = Engine(classifier, device, tracker)
+        (images,) = original.stream(sample.sources, [torch.arange(len(sample))[:_COMPARED_IMAGES]])
+        embeddings = original.embed(images).cpu()
+
         files.save(classifier, folder / "model")
-        save_onnx(classifier, graph, folder / "model.onnx")
-        reloaded = files.load(folder / "model").classifier
+        reloaded = files.reload(classifier, folder / "model")
         engine = Engine(reloaded, device, tracker)
-        run_onnx = open_onnx(folder / "model.onnx", engine.batch_size)
-        for images in engine.stream(sample.sources[:_COMPARED_IMAGES]):
-            expected = reloaded.head(engine.embed(images)).cpu()
-            gap = float((run_onnx(images) - expected).abs().max())
-            if not gap <= 1e-3 * (1 + float(expected.abs().max())):
-                tracker.note(f"model.onnx was not kept, as its logits differ from those of model/ by {gap:.2g}.")
-                (folder / "model.onnx").unlink()
-                break
+        if gap := _gap(reloaded.head(engine.embed(images)), classifier.head(embeddings)):
+            if classifier.library == "custom":
+                raise InputError(f"The logits of {classifier.architecture} change from run to run, by {gap:.2g}.")
+            tracker.note(
+                f"{classifier.library} does not rebuild this model exactly, so it is saved as a custom module."
+            )
+            shutil.rmtree(folder / "model")
+            return deliver(replace(classifier, library="custom"), graph, sample, folder, device, tracker)
+
+        save_onnx(classifier, graph, folder / "model.onnx")
+        from_onnx = open_onnx(folder / "model.onnx", engine.batch_size)(images)
+        if gap := _gap(from_onnx, read_head(classifier.head_layers)(embeddings)):
+            tracker.note(f"model.onnx was not kept, as its logits differ from the model's by {gap:.2g}.")
+            (folder / "model.onnx").unlink()
+    stamp(reloaded)
     return reloaded, engine
+
+
+def _without_bias(classifier: Classifier, sample: Split, device: torch.device, tracker: Tracker) -> Classifier:
+    """The user's architecture has no place for the bias that was fitted."""
+    sources = sample.sources[:: math.ceil(len(sample) / _IMAGES_FOR_BIAS)]
+    features = Engine(classifier, device, tracker).features(sources, "Folding the bias")
+    folded = classifier.with_bias_folded(features.embeddings)
+    changed = int((folded.head(features.embeddings).argmax(1) != features.logits.argmax(1)).sum())
+    tracker.note(
+        f"The last layer has no bias, so the fitted one was folded into its weights; that changed {changed} "
+        f"of the {len(sources)} predictions that it was done on."
+    )
+    return folded
+
+
+def _gap(logits: Tensor, expected: Tensor) -> float:
+    """The largest difference, or 0 if rounding explains it."""
+    gap = float((logits.cpu() - expected).abs().max())
+    return 0 if gap <= 1e-3 * (1 + float(expected.abs().max())) else gap
 
 
 def describe_data(data: Data, splits: Splits) -> dict[str, Any]:
@@ -51,6 +90,7 @@ def describe_model(model: files.ModelLike, checkpoint: object, classifier: Class
     return {
         "model": "in memory" if isinstance(model, torch.nn.Module) else str(model),
         "checkpoint": None if checkpoint is None else str(checkpoint),
+        "library": classifier.library,
         "architecture": classifier.architecture,
         "preprocessing": classifier.preprocessing.config(),
     }

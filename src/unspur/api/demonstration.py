@@ -10,7 +10,7 @@ from unspur.api.training import train
 from unspur.data.layouts import PathLike
 from unspur.data.planted import write_planted_set
 from unspur.engine.runner import pick_device, seeded
-from unspur.models.files import small_untrained_network
+from unspur.models.libraries.timm_models import small_untrained_network
 from unspur.tracker import log
 
 

@@ -1,4 +1,4 @@
-"""Fits a loaded model to the data before any long work: its classes by name, its image size, its class order."""
+"""Fits a loaded model to the data before any long work: its classes by name, and their order."""
 
 import shlex
 from collections.abc import Sequence
@@ -11,7 +11,6 @@ from unspur.engine.runner import Engine
 from unspur.errors import InputError, listing
 from unspur.models.classifier import Classifier
 from unspur.models.files import Loaded
-from unspur.models.preprocessing import Preprocessing
 from unspur.tracker import Tracker, log
 
 _SAMPLE = 128
@@ -24,20 +23,29 @@ def require_classes(data: Data) -> None:
         raise InputError(f"The data has only the class {data.classes[0]!r}, and a classifier needs two or more.")
 
 
+def require_head(loaded: Loaded) -> None:
+    if loaded.headless:
+        raise InputError(
+            f"This {loaded.classifier.architecture} is a backbone without a classification head; "
+            "give it one with unspur train."
+        )
+
+
 def has_same_classes(loaded: Loaded, data: Data) -> bool:
     classifier = loaded.classifier
     if classifier.classes is None:
-        return classifier.outputs == len(data.classes) and loaded.origin != "hub"
+        return classifier.outputs == len(data.classes) and loaded.origin != "hub" and not loaded.headless
     return set(classifier.classes) == set(data.classes) or _indexes_outputs(data, classifier)
 
 
 def match_classes(loaded: Loaded, data: Data) -> tuple[Classifier, Data]:
     """The model with its outputs named, and the data with labels among those names."""
+    require_head(loaded)
     classifier = loaded.classifier
     if classifier.classes is None:
         if classifier.outputs != len(data.classes):
             raise InputError(
-                f"The model has {classifier.outputs} outputs and the data has {len(data.classes)} classes "
+                f"The model has {classifier.outputs} classes and the data has {len(data.classes)} "
                 f"({listing(data.classes)}); give a model for these classes, or make one with unspur train."
             )
         if not data.indexed and list(data.classes) != sorted(data.classes):
@@ -58,47 +66,11 @@ def match_classes(loaded: Loaded, data: Data) -> tuple[Classifier, Data]:
     return classifier, data
 
 
-def find_image_size(
-    classifier: Classifier, size: tuple[int, int], labelled: Sequence[Row], device: torch.device, tracker: Tracker
-) -> Classifier:
-    """For bare weights and small images: were they trained at the images' own size, or at the architecture's?
-
-    The labelled rows settle it. They must not be the rows that are then scored.
-    """
-    usual, own = classifier.preprocessing, classifier.preprocessing.fitted_to(size)
-    if own.size == usual.size:
-        log.info(
-            "The weights come without preprocessing, so %s's own, at %s, is used.",
-            classifier.architecture,
-            _named(usual),
-        )
-        return classifier
-    if not labelled:
-        raise InputError(
-            f"The weights do not say whether they were trained at these images' size or at {classifier.architecture}'s "
-            f"usual one; pass --image-size {_named(own)} or --image-size {_named(usual)}."
-        )
-    sample = _sample(labelled, classifier.names)
-
-    def separation(candidate: Classifier) -> float:
-        """How far apart the classes' mean outputs lie. Unlike accuracy, it does not depend on the class order."""
-        logits = Engine(candidate, device, tracker).features(sample.sources, "Trying an image size").logits
-        means = torch.stack([logits[sample.labels == label].softmax(1).mean(0) for label in sample.labels.unique()])
-        return float((means - means.mean(0)).square().sum())
-
-    best = max((replace(classifier, preprocessing=own), classifier), key=separation)
-    tracker.note(
-        f"The weights come without an image size, and fit the data best at {_named(best.preprocessing)}; "
-        "--image-size sets another."
-    )
-    return best
-
-
 def check_class_order(classifier: Classifier, train: Sequence[Row], device: torch.device, tracker: Tracker) -> None:
     """Stop if the model plainly knows the training images under other names, and warn if it does not know them."""
     from scipy.optimize import linear_sum_assignment  # slow to import, and seldom needed
 
-    sample, count = _sample(train, classifier.names), classifier.outputs
+    sample, count = balanced_sample(train, classifier.names), classifier.outputs
     predictions = Engine(classifier, device, tracker).features(sample.sources, "Checking the classes").logits.argmax(1)
     confusion = torch.bincount(predictions * count + sample.labels, minlength=count**2).view(count, count).float()
     recall = confusion / confusion.sum(0).clamp_min(1)
@@ -113,7 +85,7 @@ def check_class_order(classifier: Classifier, train: Sequence[Row], device: torc
     if as_named < 1 / count + 0.1:
         tracker.note(
             f"The starting model is near chance ({as_named:.0%}) even on training images, so its masks mean little; "
-            "check its weights and --image-size."
+            "check its weights, --image-size, --mean and --std."
         )
 
 
@@ -123,14 +95,10 @@ def _indexes_outputs(data: Data, classifier: Classifier) -> bool:
     return data.indexed and set(data.classes) == indices and not indices <= set(classifier.names)
 
 
-def _sample(rows: Sequence[Row], classes: tuple[str, ...]) -> Split:
+def balanced_sample(rows: Sequence[Row], classes: tuple[str, ...]) -> Split:
     """Equally many rows of each class, at even steps."""
     wanted = max(_SAMPLE // len(classes), _LEAST_PER_CLASS)
     members: dict[str, list[Row]] = {name: [] for name in classes}
     for row in rows:
         members[row.label].append(row)
     return Split.of([row for own in members.values() for row in own[:: max(len(own) // wanted, 1)][:wanted]], classes)
-
-
-def _named(preprocessing: Preprocessing) -> str:
-    return "{}x{}".format(*preprocessing.size)

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from unspur.api.delivery import deliver, describe_data, describe_model
-from unspur.api.matching import check_class_order, find_image_size, has_same_classes, match_classes, require_classes
+from unspur.api.guessing import complete_preprocessing
+from unspur.api.matching import check_class_order, has_same_classes, match_classes, require_classes
 from unspur.api.output import staged
 from unspur.api.results import Comparison, RepairResult
 from unspur.api.training import at_own_size
@@ -42,6 +43,8 @@ def repair(
     checkpoint: PathLike | None = None,
     classes: Sequence[str] | None = None,
     image_size: int | tuple[int, int] | None = None,
+    mean: files.Statistic | None = None,
+    std: files.Statistic | None = None,
     columns: Mapping[str, str] | None = None,
     seed: int = 0,
     device: str | None = None,
@@ -62,11 +65,11 @@ def repair(
         with tracker.stage("checks"):
             found = read_data(data, columns)
             require_classes(found)
-            loaded = files.load(model, checkpoint, classes, image_size)
+            loaded = files.load(model, checkpoint, classes, image_size, mean, std, found.rows[0].source)
             loaded.classifier.check_repairable()
             trains_first = loaded.origin == "hub" and not has_same_classes(loaded, found)
             if trains_first:
-                start = loaded.classifier.with_new_classes(found.classes)
+                start = loaded.with_new_classes(found.classes)
             else:
                 start, found = match_classes(loaded, found)
             if given := found.part("val"):
@@ -75,9 +78,8 @@ def repair(
             splits = divide(found, start.names, start.history, tracker, selects=True)
             _require_direction(splits.val, looks_at)
             train_rows = found.part("train")
-            if not loaded.knows_size:
-                size = typical_size([row.size for row in train_rows])
-                start = find_image_size(start, size, train_rows, where, tracker)
+            size = typical_size([row.size for row in train_rows])
+            start = complete_preprocessing(start, loaded, size, train_rows, where, tracker)
 
         if trains_first:
             tracker.note(

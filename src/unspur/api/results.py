@@ -58,7 +58,7 @@ class Comparison:
 class _Saved:
     out: Path
     model: nn.Module = field(repr=False)
-    """The timm model, as reloaded from `out / "model"`."""
+    """The model, in the class that it came in, as reloaded from `out / "model"`."""
     settings: dict[str, Any]
     seed: int
     data: dict[str, Any]

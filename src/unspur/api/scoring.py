@@ -3,12 +3,13 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from unspur.api.matching import check_class_order, find_image_size, match_classes
+from unspur.api.guessing import complete_preprocessing
+from unspur.api.matching import check_class_order, match_classes, require_head
 from unspur.api.results import Evaluation, Predictions
 from unspur.data.history import History
 from unspur.data.layouts import DataLike, ImagesLike, PathLike, read_data, read_images
 from unspur.data.rows import Row, Split, SplitName
-from unspur.data.splits import unseen
+from unspur.data.splits import note_unrecognisable, unseen
 from unspur.data.survey import inspect_all, survey, typical_size
 from unspur.engine.runner import Engine, pick_device
 from unspur.evaluation.scores import score
@@ -25,6 +26,8 @@ def evaluate(
     checkpoint: PathLike | None = None,
     classes: Sequence[str] | None = None,
     image_size: int | tuple[int, int] | None = None,
+    mean: files.Statistic | None = None,
+    std: files.Statistic | None = None,
     columns: Mapping[str, str] | None = None,
     device: str | None = None,
     progress: bool = False,
@@ -32,14 +35,20 @@ def evaluate(
     """Score `model` by group on the test split, else on validation, else on every image that it has not seen."""
     tracker, where = Tracker(progress), pick_device(device)
     found = read_data(data, columns)
-    loaded = files.load(model, checkpoint, classes, image_size)
+    loaded = files.load(model, checkpoint, classes, image_size, mean, std, found.rows[0].source)
     classifier, found = match_classes(loaded, found)
     split = next(name for name in _TITLES if found.part(name))
     train = [] if split == "train" else found.part("train")
     rows = survey(replace(found, rows=found.part(split)), tracker).rows
     rows = _scorable(rows, classifier.history, split, tracker)
-    if not loaded.knows_size:
-        classifier = find_image_size(classifier, typical_size([row.size for row in rows]), train, where, tracker)
+    size = typical_size([row.size for row in rows])
+    classifier = complete_preprocessing(classifier, loaded, size, train, where, tracker)
+    note_unrecognisable(rows, classifier.history, tracker)
+    if split == "train" and not classifier.history.complete:
+        tracker.note(
+            "The data has no splits, and there is no full record of what the model was trained on; "
+            "if it has seen these images, their scores overstate it."
+        )
     if loaded.classifier.classes is None and train:
         check_class_order(classifier, train, where, tracker)
     scored = Split.of(rows, classifier.names)
@@ -54,6 +63,8 @@ def predict(
     checkpoint: PathLike | None = None,
     classes: Sequence[str] | None = None,
     image_size: int | tuple[int, int] | None = None,
+    mean: files.Statistic | None = None,
+    std: files.Statistic | None = None,
     columns: Mapping[str, str] | None = None,
     device: str | None = None,
     progress: bool = False,
@@ -61,10 +72,10 @@ def predict(
     """Classify image files, folders of them, the rows of a table, or images in memory."""
     tracker, where = Tracker(progress), pick_device(device)
     sources = read_images(images, columns)
-    loaded = files.load(model, checkpoint, classes, image_size)
-    classifier, sizes = loaded.classifier, [size for _, size in inspect_all(sources, tracker)]
-    if not loaded.knows_size:
-        classifier = find_image_size(classifier, typical_size(sizes), [], where, tracker)
+    loaded = files.load(model, checkpoint, classes, image_size, mean, std, sources[0])
+    require_head(loaded)
+    size = typical_size([size for _, size in inspect_all(sources, tracker)])
+    classifier = complete_preprocessing(loaded.classifier, loaded, size, [], where, tracker)
     if classifier.classes is None:
         tracker.note("The model has no class names, so predictions are output indices; --classes names them.")
     logits = Engine(classifier, where, tracker).features(sources, "Predicting").logits

@@ -5,6 +5,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from unspur.api.delivery import deliver, describe_data, describe_model
+from unspur.api.guessing import normalisation_for_training
 from unspur.api.matching import has_same_classes, match_classes, require_classes
 from unspur.api.output import staged
 from unspur.api.results import TrainResult
@@ -29,6 +30,8 @@ def train(
     checkpoint: PathLike | None = None,
     classes: Sequence[str] | None = None,
     image_size: int | tuple[int, int] | None = None,
+    mean: files.Statistic | None = None,
+    std: files.Statistic | None = None,
     columns: Mapping[str, str] | None = None,
     epochs: int | None = None,
     learning_rate: float = ErmSettings.learning_rate,
@@ -39,8 +42,8 @@ def train(
 ) -> TrainResult:
     """Fine-tune `model` on the training split by plain risk minimisation, and save it in the new folder `out`.
 
-    Without a validation split, a fifth of the images is held out, which `repair` later finds again.
-    docs/reference.md describes the options.
+    Without a validation split, a fifth of the images is held out, which `repair` later finds again, provided that
+    the model cannot have seen them. docs/reference.md describes the options.
     """
     settings = ErmSettings(epochs, learning_rate, batch_size)
     tracker, where, folder = Tracker(progress), pick_device(device), Path(out).expanduser()
@@ -48,16 +51,20 @@ def train(
         with tracker.stage("checks"):
             found = read_data(data, columns)
             require_classes(found)
-            loaded = files.load(model, checkpoint, classes, image_size)
+            loaded = files.load(model, checkpoint, classes, image_size, mean, std, found.rows[0].source)
             keeps_head = has_same_classes(loaded, found)
             if keeps_head:
                 start, found = match_classes(loaded, found)
             else:
-                start = loaded.classifier.with_new_classes(found.classes)
+                start = loaded.with_new_classes(found.classes)
             found = survey(found, tracker)
             splits = divide(found, start.names, start.history, tracker, selects=False)
             if image_size is None and not (keeps_head and loaded.knows_size):
                 start = at_own_size(start, found)
+            if not loaded.knows_normalisation:
+                start = normalisation_for_training(start, found.part("train"), tracker)
+            if start.library == "custom":
+                trace_backbone(start)  # if it cannot be exported, say so before the training
         with tracker.stage("training"):
             trained = erm(start, splits.train, settings, where, tracker)
         with tracker.stage("export"):
@@ -86,11 +93,6 @@ def train(
 
 def at_own_size(classifier: Classifier, data: Data) -> Classifier:
     """Small images are taken whole at their own size, since enlarging them costs time and adds nothing."""
-    if not classifier.fixed_size:
-        classifier = replace(
-            classifier,
-            preprocessing=classifier.preprocessing.fitted_to(typical_size([row.size for row in data.part("train")])),
-        )
-        classifier.check_head()
+    classifier = classifier.fitted_to(typical_size([row.size for row in data.part("train")]))
     log.info("Training at %dx%d pixels.", *classifier.preprocessing.size)
     return classifier

@@ -1,13 +1,19 @@
-"""XGrad-CAM (Fu et al., 2020) for the predicted class."""
+"""Maps of where a model finds the evidence for the class that it predicts."""
+
+import math
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from unspur.models.classifier import Classifier
+from unspur.models.taps import Tap
+
+_MOST_CELLS = 64
 
 
 def xgrad_cam(activations: Tensor, gradients: Tensor) -> Tensor:
-    """(B, C, h, w) twice, to maps (B, h, w).
+    """XGrad-CAM (Fu et al., 2020): (B, C, h, w) twice, to maps (B, h, w).
 
     There is no final ReLU: masks rank pixels, and it would tie all those below zero. Gradients are weighted by the
     activations' size, which changes nothing after a ReLU and keeps the divisor from cancelling in other networks.
@@ -17,23 +23,38 @@ def xgrad_cam(activations: Tensor, gradients: Tensor) -> Tensor:
     return (activations * weights[:, :, None, None]).sum(1)
 
 
-@torch.enable_grad()
-def last_block_maps(classifier: Classifier, feature_map: Tensor) -> Tensor:
-    """The poster's maps. Only the pooling and the head are differentiated, so they cost almost nothing."""
-    leaf = feature_map.detach().requires_grad_()
-    return _explain(classifier.head(classifier.pool(leaf.clone())), leaf)
+def token_likeness(activations: Tensor, gradients: Tensor) -> Tensor:
+    """How like each token is to those that the prediction is most sensitive to. Shapes are as in `xgrad_cam`.
+
+    Inside a transformer, a gradient's direction says little: layer norm makes it orthogonal to its token, and XGrad-CAM
+    can be at chance. Its size marks the tokens that are read, and likeness fills in the rest of their object.
+    """
+    tokens = F.normalize(activations - activations.mean(1, keepdim=True), dim=1)
+    tokens = F.normalize(tokens - tokens.mean((2, 3), keepdim=True), dim=1)
+    prototype = (tokens * gradients.norm(dim=1, keepdim=True)).sum((2, 3), keepdim=True)
+    return (tokens * prototype).sum(1)
 
 
-@torch.enable_grad()
+def last_block_maps(classifier: Classifier, images: Tensor) -> Tensor:
+    """The poster's maps, (B, h, w). In a CNN only the pooling and the head are differentiated, which costs nothing."""
+    return _explain(classifier, images, classifier.taps.last)
+
+
 def fine_maps(classifier: Classifier, images: Tensor) -> Tensor:
     """Maps from an earlier stage, with cells of about 8 pixels. They need a backward pass through the later ones."""
-    with classifier.tap_fine_map() as tapped:
-        logits = classifier.head(classifier.embed(images))
-    return _explain(logits, tapped[-1])
+    return _explain(classifier, images, classifier.taps.fine)
 
 
-def _explain(logits: Tensor, activations: Tensor) -> Tensor:
+@torch.enable_grad()
+def _explain(classifier: Classifier, images: Tensor, tap: Tap) -> Tensor:
+    logits, leaf = classifier.tapped(images, tap)
     # Softmax ignores whatever is added to every logit, so the explanation must too.
     evidence = logits.max(1).values - logits.mean(1)
-    (gradients,) = torch.autograd.grad(evidence.sum(), activations)
-    return xgrad_cam(activations.detach(), gradients)
+    (gradient,) = torch.autograd.grad(evidence.sum(), leaf)
+    activations, gradients = tap.as_map(leaf.detach()), tap.as_map(gradient)
+    if tap.module is None:  # a network without spatial layers shares no weights across positions
+        maps = (activations * gradients).abs().sum(1)
+    else:
+        maps = (token_likeness if classifier.is_transformer else xgrad_cam)(activations, gradients)
+    # A map is kept for every training image, so it must stay small.
+    return F.avg_pool2d(maps, math.ceil(max(tap.grid) / _MOST_CELLS), ceil_mode=True)

@@ -18,14 +18,19 @@ class History:
     selected: frozenset[str] = frozenset()
     """Digests of the images that chose among candidates."""
     complete: bool = False
-    """Whether `fitted` covers all training for these classes. False once the model was trained elsewhere."""
+    """Whether `fitted` covers all its training, public pretraining apart. False once it was trained elsewhere."""
 
     def including(self, fitted: Iterable[str] = (), selected: Iterable[str] = ()) -> "History":
         return History(self.fitted.union(fitted), self.selected.union(selected), self.complete)
 
-    def vouches_for(self, digest_kinds: set[str]) -> bool:
-        """Whether an image that is not on record is unseen. A file's digest cannot be compared with pixels'."""
-        return self.complete and {digest[0] for digest in self.fitted} <= digest_kinds
+    def recognises(self, digests: Iterable[str]) -> bool:
+        """Whether these images would be found if they were on record. A file's digest is not that of its pixels."""
+        recorded, given = {digest[0] for digest in self.fitted | self.selected}, {digest[0] for digest in digests}
+        return not recorded or len(recorded | given) == 1
+
+    def vouches_for(self, digests: Iterable[str]) -> bool:
+        """Whether those of these images that are not on record are unseen."""
+        return self.complete and self.recognises(digests)
 
     def save(self, folder: Path) -> None:
         content = {

@@ -27,7 +27,7 @@ def divide(data: Data, classes: tuple[str, ...], history: History, tracker: Trac
     _require_every_class(train, classes, "The training split has no images of {}; every class needs some.")
     if val:
         val = unseen(val, history.fitted | _digests(train), "validation", tracker)
-    elif history.vouches_for({row.digest[0] for row in train}):
+    elif history.vouches_for(_digests(train)):
         val = _hold_out(train, history.fitted)
         held_out = _digests(val)
         train = [row for row in train if row.digest not in held_out]
@@ -36,9 +36,21 @@ def divide(data: Data, classes: tuple[str, ...], history: History, tracker: Trac
         raise InputError(
             f"There is no validation split and no record of what the model was trained on; {_ASK_FOR_UNSEEN}."
         )
+    else:
+        tracker.note(
+            "There is no validation split, and none is held out, as the starting model may have seen any of these "
+            f"images. To repair the result, {_ASK_FOR_UNSEEN}."
+        )
+    if selects and (again := sum(row.digest in history.selected for row in val)):
+        tracker.note(
+            f"{again} of {len(val)} validation images already chose this model's head in an earlier repair, "
+            "so the validation scores overstate it."
+        )
     if selects:
         _require_every_class(val, classes, "No validation image of {} is new to the model; " + _ASK_FOR_UNSEEN + ".")
     test = unseen(data.part("test"), history.fitted | history.selected | _digests(train + val), "test", tracker)
+    if val or test:
+        note_unrecognisable(val + test, history, tracker)
     return Splits(Split.of(train, classes), Split.of(val, classes), Split.of(test, classes))
 
 
@@ -50,6 +62,14 @@ def unseen(rows: Sequence[Row], seen: Set[str], name: str, tracker: Tracker) -> 
             f"{listing(repeats, 3)}."
         )
     return [row for row in rows if row.digest not in seen]
+
+
+def note_unrecognisable(rows: Sequence[Row], history: History, tracker: Tracker) -> None:
+    if not history.recognises(_digests(rows)):
+        tracker.note(
+            "Image files cannot be compared with a Dataset's images, and the model was trained on the other kind; "
+            "make sure yourself that it has not seen the validation and test images."
+        )
 
 
 def _hold_out(rows: Sequence[Row], seen: Set[str]) -> list[Row]:

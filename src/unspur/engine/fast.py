@@ -1,4 +1,4 @@
-"""Low-precision backbones for masked images and composites: int8 on a CPU and bf16 on a GPU."""
+"""Low-precision backbones for masked images and composites: int8 for a CNN on a CPU, and otherwise bf16."""
 
 import logging
 import tempfile
@@ -14,6 +14,7 @@ from onnxruntime import quantization
 from torch import Tensor
 
 from unspur.engine.runner import Engine
+from unspur.errors import first_line
 from unspur.models.export import INPUT
 
 Embed = Callable[[Tensor], Tensor]
@@ -27,13 +28,21 @@ class Backbone:
 
 
 def fast_backbone(engine: Engine, graph: onnx.ModelProto, calibration: Tensor) -> Backbone:
-    """The device's low-precision backbone. `calibration` is a shuffled sample of what it will be given."""
-    if engine.device.type == "cpu":
-        precision, embed = "int8", _int8(graph, calibration, engine.batch_size)
-    else:
-        precision, embed = "bf16", bf16(engine)
+    """The fastest backbone for this device. `calibration` is a shuffled sample of what it will be given."""
+    exact = Backbone("fp32", engine.embed)
+    on_cpu = engine.device.type == "cpu"
+    # A transformer's activations have outliers that int8 cannot hold, and emulated bf16 is slower than fp32.
+    precision = "int8" if on_cpu and not engine.classifier.is_transformer else "bf16"
+    if on_cpu and precision == "bf16" and not _has_native_bf16():
+        return exact
+    try:
+        embed = _int8(graph, calibration, engine.batch_size) if precision == "int8" else bf16(engine)
+        low = embed(calibration)
+    except Exception as error:  # the quantiser, ONNX Runtime and the network's own code each raise their own kinds
+        engine.tracker.note(f"This model cannot run in {precision} ({first_line(error)}), so the slower fp32 is used.")
+        return exact
     # Rounding shifts each feature's mean, and a head could tell composites from real images by that shift.
-    shift = (engine.embed(calibration) - embed(calibration)).mean(0)
+    shift = (engine.embed(calibration) - low).mean(0)
     return Backbone(precision, lambda images: embed(images) + shift)
 
 
@@ -59,6 +68,11 @@ def open_onnx(path: Path, batch_size: int) -> Embed:
         return torch.cat([torch.from_numpy(session.run(None, {INPUT: batch.numpy()})[0]) for batch in batches])
 
     return run
+
+
+def _has_native_bf16() -> bool:
+    cpu = torch.cpu.get_capabilities()
+    return any(cpu.get(feature) for feature in ("avx512_bf16", "amx_bf16", "bf16"))
 
 
 class _Calibration(quantization.CalibrationDataReader):

@@ -64,7 +64,7 @@ def full_precision() -> Iterator[None]:
 class Engine:
     def __init__(self, classifier: Classifier, device: torch.device, tracker: Tracker) -> None:
         self.classifier = classifier.copy()
-        self.classifier.network.to(device, memory_format=torch.channels_last)
+        self.classifier.network.to(device, memory_format=classifier.anatomy.memory_format)
         self.device = device
         self.tracker = tracker
         height, width = classifier.preprocessing.size
@@ -94,15 +94,18 @@ class Engine:
     def features(
         self, sources: Sequence[Source], title: str, attribute: Callable[[Classifier, Tensor], Tensor] | None = None
     ) -> Features:
-        """One pass. `attribute` turns a batch's last feature map into attribution maps."""
+        """One pass. `attribute` runs the classifier on a batch, and returns attribution maps."""
         embeddings, maps = [], []
         for images in self.tracker.track(self.stream(sources), title, len(sources)):
-            with full_precision():
-                feature_map = self.classifier.feature_map(images.contiguous(memory_format=torch.channels_last))
-                embeddings.append(self.classifier.pool(feature_map).cpu())
-                maps.append(attribute(self.classifier, feature_map).cpu() if attribute else torch.empty(0))
+            batch = images.contiguous(memory_format=torch.channels_last)
+            with full_precision(), self.classifier.listening() as heard:
+                if attribute:
+                    maps.append(attribute(self.classifier, batch).cpu())
+                else:
+                    self.classifier.embed(batch)
+            embeddings.append(heard().detach().cpu())
         stacked = torch.cat(embeddings)
-        return Features(stacked, self.classifier.head(stacked), torch.cat(maps))
+        return Features(stacked, self.classifier.head(stacked), torch.cat(maps) if maps else torch.empty(0))
 
     def embed(self, images: Tensor) -> Tensor:
         """Embeddings (B, D) of any number of normalised images, on the device."""

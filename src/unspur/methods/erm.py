@@ -61,7 +61,7 @@ def erm(start: Classifier, train: Split, settings: ErmSettings, device: torch.de
     stream = tracker.track(engine.stream(train.sources, batches), f"Training, {epochs} epochs", epochs * len(train))
     for images, batch in zip(stream, batches, strict=True):
         with torch.enable_grad():
-            logits = network(images.contiguous(memory_format=torch.channels_last))
+            logits = engine.classifier.logits(images.contiguous(memory_format=torch.channels_last))
             loss = F.cross_entropy(logits, train.labels[batch].to(device))
         if not loss.isfinite():
             raise InputError("Training diverged; try a smaller --learning-rate.")

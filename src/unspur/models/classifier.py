@@ -1,140 +1,150 @@
 """A network seen as a backbone and one linear head, whatever its architecture."""
 
 import copy
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
-import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
 from unspur.data.history import History
-from unspur.errors import InputError, first_line
+from unspur.errors import InputError
+from unspur.models.anatomy import Anatomy, dissect
+from unspur.models.heads import Head, listening, read_head, reset_layer, write_head
+from unspur.models.libraries import Library, timm_models
 from unspur.models.preprocessing import Preprocessing
+from unspur.models.taps import Tap, Taps
 
-_FINE_STRIDE = 8
+__all__ = ["Classifier", "Head"]
 
-
-class Head(NamedTuple):
-    """One linear head, (K, D) and (K,), or a stack of them with further dimensions in front."""
-
-    weight: Tensor
-    bias: Tensor
-
-    def __call__(self, embeddings: Tensor) -> Tensor:
-        """(N, D) to logits (..., N, K)."""
-        weight, bias = self.weight.flatten(0, -2).to(embeddings.device), self.bias.flatten().to(embeddings.device)
-        return F.linear(embeddings, weight, bias).unflatten(1, self.bias.shape).movedim(0, -2)
+_SMALLEST_SIDE = 32  # most CNNs shrink each side 32 times
 
 
 @dataclass(frozen=True)
 class Classifier:
     network: Any
-    """A timm model of our own, in eval mode and float32, with gradients off."""
+    """Our own copy of the user's nn.Module, in eval mode and float32, with gradients off. It may return probabilities,
+    one logit or an object, so call `logits` and not the network."""
     preprocessing: Preprocessing
     classes: tuple[str, ...] | None
-    """The name of each output, if the model came with names."""
+    """The name of each class, if the model came with names."""
     history: History
+    library: Library
+    """Whose format it is saved in."""
+    architecture: str
+    anatomy: Anatomy
 
     @property
-    def architecture(self) -> str:
-        return self.network.pretrained_cfg.get("architecture", type(self.network).__name__)
-
-    @property
-    def fixed_size(self) -> bool:
-        return self.network.pretrained_cfg.get("fixed_input_size", False)
+    def head_layers(self) -> list[Any]:
+        return [self.network.get_submodule(name) for name in self.anatomy.head]
 
     @property
     def head(self) -> Head:
-        layer = self.network.get_classifier()
-        weight = layer.weight.detach().flatten(1).cpu()  # a 1x1 convolution is a linear layer too
-        return Head(weight, torch.zeros(len(weight)) if layer.bias is None else layer.bias.detach().cpu())
+        """A row for each class, even where the network has one logit for two."""
+        return Head(*(tensor.detach().cpu() for tensor in read_head(self.head_layers).per_class()))
 
     @property
     def outputs(self) -> int:
-        return len(self.head.bias)
+        """The number of classes."""
+        return max(len(self.head_layers[0].weight), 2)
 
     @property
     def names(self) -> tuple[str, ...]:
-        """The classes, or the outputs' indices where the model has no names."""
+        """The classes, or their indices where the model has no names."""
         return self.classes or tuple(map(str, range(self.outputs)))
 
-    def feature_map(self, images: Tensor) -> Tensor:
-        """The last block's output, (B, C, h, w) for a CNN."""
-        return self.network.forward_features(images)
+    @property
+    def taps(self) -> Taps:
+        self.check_repairable()
+        assert self.anatomy.taps is not None
+        return self.anatomy.taps
 
-    def pool(self, feature_map: Tensor) -> Tensor:
-        """The head's input, (B, D). Some families normalise or add a layer after pooling."""
-        return self.network.forward_head(feature_map, pre_logits=True).flatten(1)
+    @property
+    def is_transformer(self) -> bool:
+        return self.anatomy.taps is not None and self.anatomy.taps.attention
+
+    def listening(self) -> AbstractContextManager[Callable[[], Tensor]]:
+        """Yield a function that gives the embeddings of the latest forward pass."""
+        return listening(self.head_layers)
 
     def embed(self, images: Tensor) -> Tensor:
-        return self.pool(self.feature_map(images))
+        """The head's input, (B, D)."""
+        with self.listening() as embeddings:
+            self.network(self._laid_out(images))
+        return embeddings()
 
-    @contextmanager
-    def tap_fine_map(self) -> Iterator[list[Tensor]]:
-        """Collect the activations of the stage nearest to stride 8, as leaves that the logits have a gradient for."""
-        stages = self.network.feature_info
-        stage = min(reversed(stages), key=lambda stage: abs(stage["reduction"] - _FINE_STRIDE))
-        tapped: list[Tensor] = []
+    def logits(self, images: Tensor) -> Tensor:
+        """(B, K), differentiable with respect to the network, in either of its modes."""
+        return read_head(self.head_layers).per_class()(self.embed(images))
 
-        def tap(module: nn.Module, inputs: object, output: Tensor) -> Tensor:
-            tapped.append(output.detach().requires_grad_())
-            return tapped[-1].clone()  # the next layer may work in place
-
-        handle = self.network.get_submodule(stage["module"]).register_forward_hook(tap)
-        try:
-            yield tapped
-        finally:
-            handle.remove()
+    @torch.enable_grad()
+    def tapped(self, images: Tensor, tap: Tap) -> tuple[Tensor, Tensor]:
+        """The logits, and the activations at a tap as a leaf. Only what follows the tap is differentiated."""
+        with self.listening() as embeddings:
+            leaf = tap.run(self.network, self._laid_out(images))
+        return self.head(embeddings()), leaf
 
     def copy(self) -> "Classifier":
         return replace(self, network=copy.deepcopy(self.network))
 
     def with_head(self, head: Head) -> "Classifier":
+        """A layer without a bias gets one, which `with_bias_folded` takes away again."""
         changed = self.copy()
-        layer = changed.network.get_classifier()
-        layer.weight.copy_(head.weight.view_as(layer.weight))
-        layer.bias.copy_(head.bias)
+        write_head(changed.head_layers, head)
+        return changed
+
+    @property
+    def has_added_bias(self) -> bool:
+        return not self.anatomy.biased and all(layer.bias is not None for layer in self.head_layers)
+
+    def with_bias_folded(self, embeddings: Tensor) -> "Classifier":
+        """Move the bias into the weights, along the direction in which these embeddings (N, D) are nearest to 1."""
+        features = embeddings.double()
+        gram = features @ features.T
+        gram.diagonal().add_(1e-5 * gram.diagonal().mean() + 1e-12)
+        direction = (features.T @ torch.linalg.solve(gram, features.new_ones(len(gram)))).float()
+        weight, bias = self.head
+        changed = self.with_head(Head(weight + bias[:, None] * direction, bias))
+        for layer in changed.head_layers:
+            layer.bias = None
         return changed
 
     def with_new_classes(self, classes: tuple[str, ...]) -> "Classifier":
-        """The same backbone under an untrained head."""
+        """The same backbone under an untrained head. One logit stays one logit if there are two classes."""
         changed = self.copy()
-        changed.network.reset_classifier(len(classes))
-        changed.network.eval().requires_grad_(False)
-        return replace(changed, classes=classes, history=replace(self.history, complete=True))
+        for layer in changed.head_layers:
+            reset_layer(layer, 1 if (len(layer.weight), len(classes)) == (1, 2) else len(classes))
+        return replace(changed, classes=classes)
 
-    def check_head(self) -> None:
-        """Stop unless the head, applied to the embedding, gives the network's own logits."""
-        layer = self.network.get_classifier()
-        if not isinstance(layer, nn.Linear | nn.Conv2d):
-            raise InputError(f"{self.architecture} does not end in one linear layer, which unspur needs.")
-        if self.outputs < 2:
-            raise InputError(f"{self.architecture} has one output, and unspur needs one for each class.")
-        probe = self._probe()
+    def with_preprocessing(self, preprocessing: Preprocessing) -> "Classifier":
+        """At a new size the network is examined again, and a timm model that is built for one size is rebuilt."""
+        if preprocessing.size == self.preprocessing.size:
+            return replace(self, preprocessing=preprocessing)
+        network = self.network
+        if self.library == "timm":
+            network = timm_models.at_size(network, preprocessing.size, len(self.head_layers[0].weight))
+        anatomy = dissect(network, self.architecture, preprocessing.input_size)
+        return replace(self, network=network, preprocessing=preprocessing, anatomy=anatomy)
+
+    def fitted_to(self, size: tuple[int, int]) -> "Classifier":
+        """Taking images of this size whole, if they are no larger than its usual ones and the network can."""
+        if size[0] * size[1] > self.preprocessing.size[0] * self.preprocessing.size[1]:
+            return self
+        step = timm_models.size_step(self.network) if self.library == "timm" else 1
+        height, width = (step * round(max(side, _SMALLEST_SIDE) / step) for side in size)
         try:
-            ours, theirs = self.head(self.embed(probe)), self.network(probe)
-        except (RuntimeError, AssertionError) as error:
-            height, width = self.preprocessing.size
-            raise InputError(
-                f"{self.architecture} cannot run on {height}x{width} images ({first_line(error)}); set --image-size."
-            ) from error
-        if not theirs.isfinite().all():
-            raise InputError(f"{self.architecture} gives outputs that are not finite; its weights may be damaged.")
-        if ours.shape != theirs.shape or (ours - theirs).abs().max() > 1e-3 * (1 + theirs.abs().max()):
-            raise InputError(f"The logits of {self.architecture} do not come from one linear layer, as unspur needs.")
+            return self.with_preprocessing(self.preprocessing.whole_image_at((height, width)))
+        except InputError:
+            return self
 
     def check_repairable(self) -> None:
-        """Stop unless the model has the spatial maps and the kind of head that a repair works on."""
-        probe = self._probe()
-        feature_map = self.feature_map(probe)
-        channels_first = getattr(self.network, "output_fmt", "NCHW") == "NCHW"
-        if not (isinstance(feature_map, Tensor) and feature_map.ndim == 4 and channels_first):
-            raise InputError(f"{self.architecture} is not a CNN, and only timm's CNNs can be repaired.")
-        if self.network.get_classifier().bias is None:
-            raise InputError(f"The last layer of {self.architecture} has no bias, which a repaired head needs.")
+        if self.anatomy.taps is None:
+            raise InputError(
+                f"No gradient leads from the last layer of {self.architecture} back to the image, so unspur cannot see "
+                "where it looks; take any detach() out of its forward method."
+            )
 
-    def _probe(self) -> Tensor:
-        return torch.randn(2, *self.preprocessing.input_size, generator=torch.Generator().manual_seed(0))
+    def _laid_out(self, images: Tensor) -> Tensor:
+        return images.contiguous() if self.anatomy.memory_format == torch.contiguous_format else images

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from unspur.errors import InputError, first_line
 from unspur.models.classifier import Classifier
+from unspur.models.heads import read_head
 
 INPUT = "images"
 _EMBEDDING = "embedding"
@@ -54,12 +55,13 @@ def trace_backbone(classifier: Classifier) -> onnx.ModelProto:
 
 
 def save_onnx(classifier: Classifier, backbone: onnx.ModelProto, path: Path) -> None:
-    """Write the backbone's graph under the classifier's head, with the logits as its one output."""
+    """Write the backbone's graph under the classifier's head, with the network's own logits as its one output."""
     model = onnx.ModelProto()
     model.CopyFrom(backbone)
-    weights = {f"unspur.head.{name}": tensor for name, tensor in classifier.head._asdict().items()}
+    head = read_head(classifier.head_layers)
+    weights = {f"unspur.head.{name}": tensor.detach() for name, tensor in head._asdict().items()}
     model.graph.initializer.extend(numpy_helper.from_array(tensor.numpy(), name) for name, tensor in weights.items())
     model.graph.node.append(helper.make_node("Gemm", [_EMBEDDING, *weights], ["logits"], transB=1))
     model.graph.ClearField("output")
-    model.graph.output.append(helper.make_tensor_value_info("logits", TensorProto.FLOAT, ["batch", classifier.outputs]))
+    model.graph.output.append(helper.make_tensor_value_info("logits", TensorProto.FLOAT, ["batch", len(head.bias)]))
     onnx.save(model, path)

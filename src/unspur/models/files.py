@@ -1,26 +1,32 @@
-"""Loads a timm model from a name, a folder, a checkpoint or memory, and saves one as a folder."""
+"""Loads any model as a Classifier, and saves a Classifier in the format that it came in."""
 
-import copy
 import os
-import re
+import tempfile
+from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal
 
-import timm
 import torch
-from timm.models import load_state_dict, save_for_hf
 from torch import nn
 
-from unspur.data.history import History
+from unspur.data.images import Source, decode
 from unspur.data.rows import clean_name
-from unspur.errors import InputError, first_line, listing
+from unspur.errors import InputError, listing
+from unspur.models.anatomy import Anatomy, CannotRunError, dissect, probe
 from unspur.models.classifier import Classifier
+from unspur.models.libraries import Opened, state_dicts, timm_models, transformers_models
 from unspur.models.preprocessing import Preprocessing
+from unspur.models.sources import ModelLike, Origin, open_model
+from unspur.tracker import log
 
-ModelLike = str | os.PathLike[str] | nn.Module
-Origin = Literal["hub", "folder", "checkpoint", "memory"]
+Statistic = float | Sequence[float]
+
+_USUAL_SIDE = 224
+_OTHER_SIDES = (32, 28, 64, 96, 128, 160, 256, 299, 384)
+_LARGEST_TRIED = 512
+_PASSIVE = ("Identity", "Dropout", "DropPath", "DropBlock", "StochasticDepth")
 
 
 @dataclass(frozen=True)
@@ -28,7 +34,20 @@ class Loaded:
     classifier: Classifier
     origin: Origin
     knows_size: bool
-    """Whether the preprocessing came with these weights, and is not merely the architecture's default."""
+    """Whether the image size came with these weights, and is not merely the architecture's usual one."""
+    knows_normalisation: bool
+    """Whether the mean and deviation came with these weights or with their architecture."""
+    headless: bool
+    """Whether the model came without a head, so that the classifier's is an untrained stand-in."""
+
+    def with_new_classes(self, classes: tuple[str, ...]) -> Classifier:
+        """Its backbone under a new head. A public model for other classes is taken not to have met the user's images.
+
+        A local one may well have: people relabel their data, and pretrain on it.
+        """
+        history = self.classifier.history
+        history = replace(history, complete=history.complete or self.origin == "hub")
+        return replace(self.classifier.with_new_classes(classes), history=history)
 
 
 def load(
@@ -36,130 +55,120 @@ def load(
     checkpoint: str | os.PathLike[str] | None = None,
     classes: Sequence[str] | None = None,
     image_size: int | tuple[int, int] | None = None,
+    mean: Statistic | None = None,
+    std: Statistic | None = None,
+    example: Source | None = None,
 ) -> Loaded:
-    """`classes` names the outputs, and `image_size` replaces the preprocessing's resize and crop."""
+    """`classes` names the outputs, and `image_size`, `mean` and `std` replace those parts of the preprocessing.
+
+    The size of an `example` image is among those tried on a module that does not say what size it takes.
+    """
+    if (mean is None) != (std is None):
+        raise InputError("--mean and --std go together; give both or neither.")
+    size = (image_size, image_size) if isinstance(image_size, int) else image_size and (image_size[0], image_size[1])
     with torch.random.fork_rng(devices=[]):  # building a network draws random weights
-        network, origin, history = _open(model, checkpoint)
-    network = network.float().cpu().eval().requires_grad_(False)
-    described = origin in ("hub", "folder") or network.pretrained_cfg.get("source") == "local-dir"
-    classifier = Classifier(network, Preprocessing.of(network), None, history)
-    if image_size is not None:
-        classifier = _at_size(classifier, image_size)
-    if isinstance(network.get_classifier(), nn.Identity) and origin == "hub":
-        classifier = replace(classifier.with_new_classes(("", " ")), classes=None, history=history)
-    classifier.check_head()
-    names = classes if classes is not None else _stored_names(classifier)
-    if names is not None:
-        classifier = replace(classifier, classes=_checked_names(names, classifier.outputs))
-    return Loaded(classifier, origin, described or image_size is not None or classifier.fixed_size)
+        opened, origin, history = open_model(model, checkpoint, size)
+        network = opened.network.float().cpu().eval().requires_grad_(False)
+        preprocessing, anatomy = _examine(opened, size, example)
+        if origin == "memory" and _is_untrained(network):
+            history = replace(history, complete=True)
+        classifier = Classifier(network, preprocessing, None, history, opened.library, opened.architecture, anatomy)
+        if isinstance(model, nn.Module) and classifier.library != "custom" and not _survives_saving(classifier):
+            log.info("This is not a stock %s, so it is treated as a custom module.", classifier.architecture)
+            classifier = replace(classifier, library="custom")
+    if size is not None and size != preprocessing.size:
+        classifier = classifier.with_preprocessing(preprocessing.whole_image_at(size))
+    if mean is not None and std is not None:
+        classifier = classifier.with_preprocessing(classifier.preprocessing.normalised_by(mean, std))
+    if classes is not None and not opened.headless:
+        classifier = replace(classifier, classes=_checked_names(classes, classifier.outputs))
+    elif opened.names and len(opened.names) == classifier.outputs and not opened.headless:
+        classifier = replace(classifier, classes=_distinct(opened.names))
+    knows_normalisation = opened.preprocessing is not None or mean is not None
+    return Loaded(classifier, origin, opened.described or size is not None, knows_normalisation, opened.headless)
 
 
 def save(classifier: Classifier, folder: Path) -> None:
-    """Write a folder that `timm.create_model("local-dir:...")` loads."""
-    save_for_hf(
-        classifier.network,
-        str(folder),
-        model_config={"label_names": list(classifier.names)},
-        safe_serialization=True,
-        data_config=classifier.preprocessing.config(),
-    )
+    network, preprocessing, names = classifier.network, classifier.preprocessing, list(classifier.names)
+    if classifier.library in ("timm", "transformers"):
+        library = timm_models if classifier.library == "timm" else transformers_models
+        library.save(network, preprocessing, names, len(classifier.head_layers[0].weight), folder)
+    else:
+        state_dicts.save(
+            Opened(network, classifier.library, classifier.architecture, preprocessing, True, names), folder
+        )
     classifier.history.save(folder)
 
 
-def small_untrained_network() -> nn.Module:
-    """A narrow ResNet that learns from scratch in seconds. Its last map is 1/8 of the image, so it suits small ones."""
-    return timm.create_model("resnet10t", channels=(16, 32, 48, 64), stem_width=16, output_stride=8)
+def reload(classifier: Classifier, folder: Path) -> Classifier:
+    """What a user gets from the folder that the classifier was saved in."""
+    return (load(classifier.network, folder) if classifier.library == "custom" else load(folder)).classifier
 
 
-def _open(model: ModelLike, checkpoint: str | os.PathLike[str] | None) -> tuple[Any, Origin, History]:
-    if isinstance(model, nn.Module):
-        if checkpoint is not None:
-            raise InputError("A checkpoint goes with an architecture's name, not with a model in memory.")
-        if not all(hasattr(model, name) for name in ("forward_head", "get_classifier", "pretrained_cfg")):
-            raise InputError(f"{type(model).__name__} is not a timm model; build it with timm.create_model.")
-        # Its weights may have been trained since it was loaded, so no record of seen images can be trusted.
-        return copy.deepcopy(model), "memory", History()
-    name = os.fspath(model).removeprefix("local-dir:")
-    if checkpoint is not None:
-        return _from_checkpoint(name, Path(checkpoint).expanduser()), "checkpoint", History()
-    path = Path(name).expanduser()
-    if path.is_dir() and not (path / "config.json").exists() and (path / "model" / "config.json").exists():
-        path = path / "model"
-    if (path / "config.json").is_file():
-        return (
-            _create(f"local-dir:{path}", f"{path} is not a model folder that timm can load"),
-            "folder",
-            History.load(path),
-        )
-    if _is_architecture(name):
-        return _create(name, f"The pretrained weights of {name} cannot be fetched"), "hub", History()
-    if path.is_dir():
-        raise InputError(f"{path} has no config.json, so it is not a model folder in timm's format.")
-    if path.exists():
-        raise InputError(f"{path} is a file; give the architecture's name as --model and the file as --checkpoint.")
-    hub_id = name.removeprefix("hf-hub:")
-    if isinstance(model, str) and re.fullmatch(r"\w[\w.-]*/[\w.@-]+", hub_id) and not path.parent.exists():
-        return _create(f"hf-hub:{hub_id}", f"{name} is neither a folder nor a timm model on the hub"), "hub", History()
-    raise InputError(f"The model {name} is neither a folder that exists nor a name that timm knows.")
+def _examine(opened: Opened, size: tuple[int, int] | None, example: Source | None) -> tuple[Preprocessing, Anatomy]:
+    """The first preprocessing that the network runs under: its own, or else one of the likely sizes."""
+    first = next((layer for layer in opened.network.modules() if isinstance(layer, nn.Conv2d)), None)
+    own = opened.preprocessing
+    if own is not None and not opened.described and first and first.in_channels == 1 != own.input_size[0]:
+        own = _plain(1, own.size)
+    candidates = [own] if own else [_plain(each, (_USUAL_SIDE,) * 2) for each in (3, 1)]
+    if size is not None and size != candidates[0].size and opened.library != "timm":
+        candidates = [each.whole_image_at(size) for each in candidates]
+    elif own is None:
+        sizes = [(side, side) for side in _OTHER_SIDES]
+        if example is not None:
+            with suppress(InputError):  # the survey names it, along with any other broken images
+                width, height = decode(example).size
+                sizes = [(height, width), *sizes] if max(height, width) <= _LARGEST_TRIED else sizes
+        candidates += [each.whole_image_at(other) for other in sizes for each in candidates]
+    failures = []
+    for candidate in candidates:
+        try:
+            return candidate, dissect(opened.network, opened.architecture, candidate.input_size)
+        except CannotRunError as error:
+            failures.append(error)
+    raise failures[0]
 
 
-def _is_architecture(name: str) -> bool:
-    return "/" not in name and timm.is_model(name)
+def _plain(channels: int, size: tuple[int, int]) -> Preprocessing:
+    usual = Preprocessing((channels, *size))
+    return usual if channels == 3 else usual.normalised_by(0.449, 0.226)  # ImageNet's, over all channels
 
 
-def _create(name: str, failure: str, *, pretrained: bool = True, **options: Any) -> Any:
-    try:
-        return timm.create_model(name, pretrained=pretrained, **options)
-    except Exception as error:  # timm, the hub client and safetensors each raise their own kinds
-        raise InputError(f"{failure} ({first_line(error)}).") from error
+def _is_untrained(network: nn.Module) -> bool:
+    """Whether it has batch norm, and none of that has ever seen a batch."""
+    means = [buffer for name, buffer in network.named_buffers() if name.endswith("running_mean")]
+    return bool(means) and not any(mean.any() for mean in means)
 
 
-def _from_checkpoint(architecture: str, path: Path) -> Any:
-    if not _is_architecture(architecture):
-        raise InputError(f"--checkpoint needs a timm architecture as --model, and {architecture} is not one.")
-    if not path.is_file():
-        raise InputError(f"The checkpoint {path} does not exist.")
-    try:
-        weights = load_state_dict(str(path), weights_only=True)
-    except Exception as error:
-        raise InputError(
-            f"{path} is not a plain state dict; save model.state_dict() with safetensors or torch.save."
-        ) from error
-    network = _create(architecture, f"timm cannot build {architecture}", pretrained=False)
-    head = weights.get(f"{network.pretrained_cfg.get('classifier')}.weight")
-    if head is not None:
-        network.reset_classifier(len(head))
-    expected = network.state_dict()
-    misfits = [key for key in expected if key in weights and weights[key].shape != expected[key].shape]
-    misfits += [key for key in sorted(expected.keys() ^ weights.keys()) if not key.endswith("num_batches_tracked")]
-    if misfits:
-        raise InputError(f"{path} does not hold the weights of a {architecture}: they differ in {listing(misfits, 3)}.")
-    network.load_state_dict(weights, strict=False)
-    return network
+def _survives_saving(classifier: Classifier) -> bool:
+    """Whether its library would rebuild this very network from a folder. It would not if the user has changed it."""
+
+    def layers(network: nn.Module) -> list[tuple[str, str, str]]:
+        described = ((name, type(each).__name__, each.extra_repr()) for name, each in network.named_modules())
+        return [layer for layer in described if not layer[1].startswith(_PASSIVE)]
+
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            save(classifier, Path(folder))
+            rebuilt = replace(classifier, network=open_model(folder, None, None)[0].network.eval())
+            images = probe(classifier.preprocessing.input_size)
+            with torch.no_grad():
+                torch.testing.assert_close(rebuilt.embed(images), classifier.embed(images), rtol=1e-3, atol=1e-4)
+        except Exception:  # each library has its own ways to refuse a changed network
+            return False
+    return layers(rebuilt.network) == layers(classifier.network)
 
 
-def _at_size(classifier: Classifier, image_size: int | tuple[int, int]) -> Classifier:
-    size = (image_size, image_size) if isinstance(image_size, int) else (image_size[0], image_size[1])
-    if min(size) < 1:
-        raise InputError(f"The image size must be positive, not {image_size}.")
-    if size == classifier.preprocessing.size:
-        return classifier
-    if classifier.fixed_size:
-        raise InputError(f"{classifier.architecture} works only at its own image size; leave out --image-size.")
-    return replace(classifier, preprocessing=classifier.preprocessing.whole_image_at(size))
-
-
-def _stored_names(classifier: Classifier) -> Sequence[str] | None:
-    names = classifier.network.pretrained_cfg.get("label_names")
-    if isinstance(names, dict):
-        names = [names[key] for key in sorted(names, key=int)]
-    return names if names and len(names) == classifier.outputs else None
+def _distinct(names: Sequence[str]) -> tuple[str, ...]:
+    """Number the names that repeat, as ImageNet's two kinds of crane do."""
+    cleaned = list(map(clean_name, names))
+    counts = Counter(cleaned)
+    return tuple(name if counts[name] == 1 else f"{name} ({index})" for index, name in enumerate(cleaned))
 
 
 def _checked_names(names: Sequence[str], outputs: int) -> tuple[str, ...]:
     cleaned = tuple(map(clean_name, names))
     if len(cleaned) != outputs or len(set(cleaned)) != outputs:
-        raise InputError(
-            f"The model has {outputs} outputs, so it needs as many distinct classes, not {listing(names)}."
-        )
+        raise InputError(f"The model has {outputs} classes, so it needs as many distinct names, not {listing(names)}.")
     return cleaned

@@ -1,44 +1,46 @@
-"""How a picture becomes a model's input. It is timm's own evaluation transform, split so that batches share work."""
+"""How a picture becomes a model's input. It is the model's own evaluation transform, split so batches share work."""
 
-from collections.abc import Callable
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any
 
 import torch
 from PIL import Image
-from timm.data import create_transform, resolve_input_data_config
-from torch import Tensor, nn
+from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD, create_transform
+from torch import Tensor
 
 from unspur.errors import InputError
-
-SMALLEST_SIDE = 32
-"""A CNN shrinks each side 32 times, so smaller images are enlarged to this."""
 
 
 @dataclass(frozen=True)
 class Preprocessing:
-    input_size: tuple[int, int, int]
-    interpolation: str
-    mean: tuple[float, ...]
-    std: tuple[float, ...]
-    crop_pct: float
-    crop_mode: str
+    """The fields are timm's."""
 
-    @classmethod
-    def of(cls, network: nn.Module) -> "Preprocessing":
-        config = resolve_input_data_config(network)
-        channels, height, width = config["input_size"]
+    input_size: tuple[int, int, int]
+    interpolation: str = "bilinear"
+    mean: tuple[float, ...] = IMAGENET_DEFAULT_MEAN
+    std: tuple[float, ...] = IMAGENET_DEFAULT_STD
+    crop_pct: float = 1.0
+    crop_mode: str = "squash"
+    processor: Any = field(default=None, repr=False, compare=False)
+    """A Hugging Face image processor. If there is one, it does the resizing and cropping."""
+
+    def __post_init__(self) -> None:
+        channels = self.input_size[0]
         if channels not in (1, 3):
             raise InputError(f"The model takes {channels} channels, and unspur reads only grey and colour images.")
-        return cls(
-            input_size=(channels, height, width),
-            interpolation=config["interpolation"],
-            mean=tuple(config["mean"]),
-            std=tuple(config["std"]),
-            crop_pct=config["crop_pct"],
-            crop_mode=config["crop_mode"],
-        )
+        if min(self.size) < 1:
+            raise InputError("The image size must be positive, not {}x{}.".format(*self.size))
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> "Preprocessing":
+        values = {name: config[name] for name in _SETTINGS}
+        values.update({name: tuple(values[name]) for name in ("input_size", "mean", "std")})
+        return cls(**values)
+
+    def config(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in _SETTINGS}
 
     @property
     def size(self) -> tuple[int, int]:
@@ -46,25 +48,52 @@ class Preprocessing:
 
     def whole_image_at(self, size: tuple[int, int]) -> "Preprocessing":
         """Resize to this height and width, and crop nothing."""
-        height, width = (max(side, SMALLEST_SIDE) for side in size)
-        return replace(self, input_size=(self.input_size[0], height, width), crop_pct=1.0, crop_mode="squash")
+        if getattr(self.processor, "do_flip_channel_order", False):
+            raise InputError("This model works only with its own image processor; leave out --image-size.")
+        return replace(self, input_size=(self.input_size[0], *size), crop_pct=1.0, crop_mode="squash", processor=None)
 
-    def fitted_to(self, size: tuple[int, int]) -> "Preprocessing":
-        """Take images whole at their own size, unless they are larger than this preprocessing makes them."""
-        return self.whole_image_at(size) if size[0] * size[1] <= self.size[0] * self.size[1] else self
+    def normalised_by(self, mean: float | Sequence[float], std: float | Sequence[float]) -> "Preprocessing":
+        """Each is one number, or one for each channel, on a scale where white is 1."""
+        channels = self.input_size[0]
+        means, stds = (torch.as_tensor(values, dtype=torch.float64).flatten() for values in (mean, std))
+        if {len(means), len(stds)} - {1, channels} or not (torch.cat([means, stds.log()]).isfinite().all()):
+            raise InputError(
+                f"--mean and --std each need one number, or one for each of the model's {channels} channels, "
+                f"and --std must be positive; they are {mean} and {std}."
+            )
+        return replace(self, mean=tuple(means.expand(channels).tolist()), std=tuple(stds.expand(channels).tolist()))
 
     def pixels(self, image: Image.Image) -> Tensor:
         """Resize and crop an RGB picture: uint8 (C, H, W)."""
         return self._resize(image.convert("L") if self.input_size[0] == 1 else image)
+
+    def mask(self, image: Image.Image) -> Tensor:
+        """Resize and crop a grey mask as `pixels` does its picture: bool (1, H, W), true where it is not zero."""
+        return self._resize_mask(image.convert("L" if self.input_size[0] == 1 else "RGB"))[:1] != 0
 
     def normalise(self, pixels: Tensor) -> Tensor:
         """uint8 (B, C, H, W) to the network's float32 input."""
         mean, std = (torch.tensor(values, device=pixels.device).view(-1, 1, 1) for values in (self.mean, self.std))
         return pixels.float().div_(255).sub_(mean).div_(std)
 
-    def config(self) -> dict[str, Any]:
-        return asdict(self)
-
     @cached_property
     def _resize(self) -> Callable[[Image.Image], Tensor]:
+        if self.processor is not None:
+            return self._processed()
         return create_transform(**self.config(), normalize=False)
+
+    @cached_property
+    def _resize_mask(self) -> Callable[[Image.Image], Tensor]:
+        if self.processor is not None:
+            return self._processed(resample=Image.Resampling.NEAREST)
+        padded_black = replace(self, interpolation="nearest", mean=(0,) * self.input_size[0])  # timm pads with the mean
+        return padded_black._resize
+
+    def _processed(self, **options: Any) -> Callable[[Image.Image], Tensor]:
+        options |= {"do_rescale": False, "do_normalize": False, "return_tensors": "pt"}
+        if hasattr(self.processor, "include_top"):  # EfficientNet's second normalisation
+            options["include_top"] = False
+        return lambda image: self.processor(image, **options)["pixel_values"][0].to(torch.uint8)
+
+
+_SETTINGS = [each.name for each in fields(Preprocessing) if each.name != "processor"]
