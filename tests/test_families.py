@@ -27,6 +27,8 @@ def test_each_kind_gives_its_logits_and_maps_and_takes_a_new_head(name, tmp_path
     _, library, last, fine = ZOO[name]
     assert classifier.library == library
     assert classifier.is_transformer == name.endswith(("vit", "deit", "swin"))
+    assert classifier.taps.fine.attended == classifier.is_transformer
+    assert classifier.taps.last.attended == name.endswith(("vit", "deit"))
     torch.testing.assert_close(classifier.logits(images).softmax(1), probabilities(network, images))
 
     head = Head(torch.randn_like(classifier.head.weight), torch.randn(classifier.outputs))

@@ -109,6 +109,24 @@ def test_a_torchvision_checkpoint_finds_its_library(name, tmp_path):
     assert torch.equal(classifier.head.weight, network.classifier[1].weight)
 
 
+def test_a_torchvision_name_brings_its_weights_classes_and_preprocessing(rows, monkeypatch):
+    state = torchvision.models.mobilenet_v2().state_dict()
+    monkeypatch.setattr(torchvision.models.WeightsEnum, "get_state_dict", lambda *_, **__: state)
+    classifier, picture = files.load("torchvision:mobilenet_v2").classifier, Image.open(rows[0]["path"])
+    assert torch.equal(classifier.head.weight, state["classifier.1.weight"])
+    assert classifier.names[1] == "goldfish"
+    ours = classifier.preprocessing.normalise(classifier.preprocessing.pixels(picture))
+    torch.testing.assert_close(ours, torchvision.models.MobileNet_V2_Weights.DEFAULT.transforms()(picture))
+
+
+def test_a_vits_checkpoint_loads_at_the_size_it_was_trained_at(tmp_path):
+    save_file(timm.create_model("test_vit", img_size=(48, 32)).state_dict(), tmp_path / "w.safetensors")
+    with pytest.raises(InputError, match="--image-size"):
+        files.load("test_vit", tmp_path / "w.safetensors")
+    preprocessing = files.load("test_vit", tmp_path / "w.safetensors", image_size=(48, 32)).classifier.preprocessing
+    assert (preprocessing.size, preprocessing.crop_mode) == ((48, 32), "squash")
+
+
 def test_a_changed_timm_model_is_delivered_as_it_is(table, tmp_path):
     network = tiny_network()
     network.maxpool = nn.Identity()

@@ -1,6 +1,7 @@
 """`train`: fine-tune a starting model."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from unspur.engine.runner import pick_device, seeded
 from unspur.evaluation.scores import score
 from unspur.methods.erm import ErmSettings, erm
 from unspur.models import files
+from unspur.models.anatomy import probe
 from unspur.models.classifier import Classifier
 from unspur.models.export import trace_backbone
 from unspur.tracker import Tracker, log
@@ -93,6 +95,9 @@ def train(
 
 def at_own_size(classifier: Classifier, data: Data) -> Classifier:
     """Small images are taken whole at their own size, since enlarging them costs time and adds nothing."""
-    classifier = classifier.fitted_to(typical_size([row.size for row in data.part("train")]))
+    fitted = classifier.fitted_to(typical_size([row.size for row in data.part("train")]))
+    with suppress(RuntimeError):  # Inception's auxiliary head, which runs only in training, needs large images
+        fitted.copy().network.train()(probe(fitted.preprocessing.input_size))
+        classifier = fitted
     log.info("Training at %dx%d pixels.", *classifier.preprocessing.size)
     return classifier

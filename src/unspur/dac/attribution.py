@@ -26,7 +26,7 @@ def xgrad_cam(activations: Tensor, gradients: Tensor) -> Tensor:
 def token_likeness(activations: Tensor, gradients: Tensor) -> Tensor:
     """How like each token is to those that the prediction is most sensitive to. Shapes are as in `xgrad_cam`.
 
-    Inside a transformer, a gradient's direction says little: layer norm makes it orthogonal to its token, and XGrad-CAM
+    Ahead of attention, a gradient's direction says little: layer norm makes it orthogonal to its token, and XGrad-CAM
     can be at chance. Its size marks the tokens that are read, and likeness fills in the rest of their object.
     """
     tokens = F.normalize(activations - activations.mean(1, keepdim=True), dim=1)
@@ -55,6 +55,6 @@ def _explain(classifier: Classifier, images: Tensor, tap: Tap) -> Tensor:
     if tap.module is None:  # a network without spatial layers shares no weights across positions
         maps = (activations * gradients).abs().sum(1)
     else:
-        maps = (token_likeness if classifier.is_transformer else xgrad_cam)(activations, gradients)
+        maps = (token_likeness if tap.attended else xgrad_cam)(activations, gradients)
     # A map is kept for every training image, so it must stay small.
     return F.avg_pool2d(maps, math.ceil(max(tap.grid) / _MOST_CELLS), ceil_mode=True)

@@ -44,7 +44,8 @@ def trace_backbone(classifier: Classifier) -> onnx.ModelProto:
                 verbose=False,
             )
     except torch.onnx.OnnxExporterError as error:
-        raise InputError(f"{classifier.architecture} cannot be exported to ONNX ({first_line(error)}).") from error
+        cause = first_line(error.__cause__ or error)
+        raise InputError(f"{classifier.architecture} cannot be exported to ONNX ({cause}).") from error
     finally:
         exporter_log.setLevel(level)
     assert program is not None

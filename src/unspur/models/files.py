@@ -84,7 +84,8 @@ def load(
         classifier = replace(classifier, classes=_checked_names(classes, classifier.outputs))
     elif opened.names and len(opened.names) == classifier.outputs and not opened.headless:
         classifier = replace(classifier, classes=_distinct(opened.names))
-    knows_normalisation = opened.preprocessing is not None or mean is not None
+    own = opened.preprocessing
+    knows_normalisation = mean is not None or (own is not None and own.input_size[0] == preprocessing.input_size[0])
     return Loaded(classifier, origin, opened.described or size is not None, knows_normalisation, opened.headless)
 
 
@@ -110,7 +111,7 @@ def _examine(opened: Opened, size: tuple[int, int] | None, example: Source | Non
     first = next((layer for layer in opened.network.modules() if isinstance(layer, nn.Conv2d)), None)
     own = opened.preprocessing
     if own is not None and not opened.described and first and first.in_channels == 1 != own.input_size[0]:
-        own = _plain(1, own.size)
+        own = _plain(1, own.size)  # a stock network whose first layer was replaced
     candidates = [own] if own else [_plain(each, (_USUAL_SIDE,) * 2) for each in (3, 1)]
     if size is not None and size != candidates[0].size and opened.library != "timm":
         candidates = [each.whole_image_at(size) for each in candidates]

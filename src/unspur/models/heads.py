@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -71,11 +72,15 @@ def reset_layer(layer: Any, outputs: int) -> None:
 @contextmanager
 def listening(layers: Sequence[nn.Module]) -> Iterator[Callable[[], Tensor]]:
     """Yield a function that gives the embeddings (B, D) which the layers received in the latest forward pass."""
-    heard: dict[nn.Module, Tensor] = {}
+    heard: dict[int, Tensor] = {}  # by position, since the ONNX exporter hands hooks a proxy of their module
+
+    def hear(at: int, layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+        heard[at] = inputs[0]
+
     with ExitStack() as hooks:
-        for layer in layers:
-            hooks.enter_context(layer.register_forward_pre_hook(lambda own, inputs: heard.update({own: inputs[0]})))
-        yield lambda: torch.cat([_pooled(layer, heard[layer]) for layer in layers], 1)
+        for at, layer in enumerate(layers):
+            hooks.enter_context(layer.register_forward_pre_hook(partial(hear, at)))
+        yield lambda: torch.cat([_pooled(layer, heard[at]) for at, layer in enumerate(layers)], 1)
 
 
 def find_head(network: nn.Module, images: Tensor) -> tuple[str, ...]:
@@ -92,6 +97,8 @@ def find_head(network: nn.Module, images: Tensor) -> tuple[str, ...]:
         output = scores_in(network(images))
     if output is None or not calls:
         return ()
+    if output.shape[:1] != images.shape[:1]:  # as from view(-1, n) at the wrong size
+        raise RuntimeError("it does not give one output for each image")
     if not output.isfinite().all():
         raise InputError("The model gives outputs that are not finite; its weights may be damaged.")
     for count in (1, 2):

@@ -5,7 +5,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import torch
@@ -29,6 +29,8 @@ class Tap:
     """Which of the module's calls in a pass, since a network may use one module in many places."""
     layout: Literal["NCHW", "NHWC", "tokens"]
     grid: Grid
+    attended: bool = False
+    """Whether attention lies between it and the head."""
 
     def as_map(self, tensor: Tensor) -> Tensor:
         """The output, or its gradient, as (B, C, h, w). Class, distillation and register tokens are dropped."""
@@ -78,12 +80,13 @@ def find_taps(network: nn.Module, head: Sequence[nn.Module], images: Tensor) -> 
     with _recording(network, images, outputs), listening(head) as embeddings:
         network(images)
     embedding = embeddings()
-    graph = dict(_walk(embedding))
     crossed: list[tuple[Tap, Tensor]] = []
-    for tap, tensor in (outputs[node] for node in reversed(graph) if graph[node] and node in outputs):
-        # A grid that grows, as under VGG's adaptive pooling, holds nothing new.
-        if not crossed or math.prod(tap.grid) <= math.prod(crossed[-1][0].grid):
-            crossed.append((tap, tensor))
+    for node, attended in reversed(list(_bottlenecks(embedding))):
+        if node in outputs:
+            tap, tensor = outputs[node]
+            # A grid that grows, as under VGG's adaptive pooling, holds nothing new.
+            if not crossed or math.prod(tap.grid) <= math.prod(crossed[-1][0].grid):
+                crossed.append((replace(tap, attended=attended), tensor))
     if any(tap.layout == "tokens" for tap, _ in crossed):
         direction = torch.randn(embedding.shape, generator=torch.Generator().manual_seed(0))
         gradients = torch.autograd.grad(embedding, [tensor for _, tensor in crossed], direction)
@@ -91,8 +94,7 @@ def find_taps(network: nn.Module, head: Sequence[nn.Module], images: Tensor) -> 
     if not crossed:
         return None
     taps = [tap for tap, _ in crossed]
-    operations = " ".join({node.name() for node in graph})
-    attention = "Attention" in operations or ("Softmax" in operations and "Bmm" in operations)
+    attention = taps[0].attended
     fine = min(reversed(taps), key=lambda tap: abs(math.log(math.prod(size) / math.prod(tap.grid) / _FINE_STRIDE**2)))
     if attention and fine.grid == taps[-1].grid:
         alike = [tap for tap in taps if tap.grid == fine.grid]
@@ -153,11 +155,14 @@ def _tap(name: str, call: int, shape: Sequence[int], size: Grid, patches: Grid) 
     return None
 
 
-def _walk(result: Tensor) -> Iterator[tuple[Any, bool]]:
-    """The autograd nodes behind a result, latest first, each with whether every path to the result crosses it."""
+def _bottlenecks(result: Tensor) -> Iterator[tuple[Any, bool]]:
+    """The autograd nodes that every path to a result crosses, latest first, each with whether attention follows it."""
     frontier: set[Any] = {result.grad_fn} - {None}
+    later = ""
     while frontier:
         node = max(frontier, key=lambda each: each._sequence_nr())
         frontier.remove(node)
-        yield node, not frontier
+        if not frontier:
+            yield node, "Attention" in later or ("Softmax" in later and "Bmm" in later)
+        later += node.name()
         frontier |= {earlier for earlier, _ in node.next_functions if earlier and earlier.next_functions}

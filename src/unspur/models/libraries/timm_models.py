@@ -1,6 +1,7 @@
 """timm: names, hub ids and folders."""
 
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -30,10 +31,12 @@ def pretrained(source: str) -> Opened:
 
 
 def untrained(name: str, size: tuple[int, int] | None) -> Opened:
-    network = _create(name, f"timm cannot build {name}")
-    if size and is_fixed(network):
-        network = _create(name, f"timm cannot build {name} at this --image-size", img_size=size)
-    return adopt(network)
+    opened = adopt(_create(name, f"timm cannot build {name}"))
+    assert opened.preprocessing is not None
+    if size is None or size == opened.preprocessing.size or not is_fixed(opened.network):
+        return opened
+    network = _create(name, f"timm cannot build {name} at this --image-size", img_size=size)
+    return replace(adopt(network), preprocessing=opened.preprocessing.whole_image_at(size))
 
 
 def adopt(network: Any, described: bool = False) -> Opened:
