@@ -1,6 +1,7 @@
 """timm: names, hub ids and folders."""
 
 import tempfile
+import warnings
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -77,7 +78,11 @@ def at_size(network: Any, size: tuple[int, int], logits: int) -> Any:
     """The network for images of this size. On loading, timm resamples position embeddings to fit."""
     if not is_fixed(network):
         return network
-    with tempfile.TemporaryDirectory() as folder, torch.random.fork_rng(devices=[]):
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        torch.random.fork_rng(devices=[]),
+        warnings.catch_warnings(action="ignore"),
+    ):
         _save(network, logits, Path(folder))
         try:
             resized = timm.create_model(f"local-dir:{folder}", pretrained=True, img_size=size)
