@@ -46,6 +46,22 @@ def tiny_network(classes=3):
         return timm.create_model("test_resnet", num_classes=classes, output_stride=8, zero_init_last=False)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def no_download():
+    """An untrained, tiny transformer stands in for DINOv2."""
+    create = timm.create_model
+
+    def stand_in(name, **options):
+        if "_dinov2." in name:
+            torch.manual_seed(0)
+            options |= {"pretrained": False, "depth": 1, "embed_dim": 24, "img_size": 28}
+        return create(name, **options)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(timm, "create_model", stand_in)
+        yield
+
+
 @pytest.fixture(scope="session")
 def rows(tmp_path_factory):
     folder, random, made = tmp_path_factory.mktemp("images"), np.random.default_rng(0), []
@@ -91,7 +107,7 @@ def repaired(table, start, tmp_path_factory):
 @pytest.fixture(scope="session")
 def looks_at(repaired):
     """The reading of the starting model's masks that validation groups chose."""
-    return repaired.selection["best"]["looks_at"]
+    return repaired.selection["dac"]["best"]["looks_at"]
 
 
 @pytest.fixture

@@ -59,7 +59,10 @@ def test_names_stay_text_in_csv_and_on_the_terminal(command, rows, start, tmp_pa
         (lambda rows: rows[::3], [], "only the class 'across'"),
         (lambda rows: [row | {"label": row["label"][0]} for row in rows], [], "are not the data's"),
         (lambda rows: [row for row in rows if row["label"] != "down"], [], "no images of 'down'"),
-        (lambda rows: [row | {"group": ""} for row in rows], [], "--looks-at"),
+        (lambda rows: [row | {"group": ""} for row in rows], ["--method", "dfr"], "dfr needs validation images"),
+        (lambda rows: rows, ["--method", "evals", "--looks-at", "object"], "leave out --looks-at"),
+        (lambda rows: rows, ["--groups", "gone.csv"], "gone.csv does not exist"),
+        (lambda rows: rows, ["--mask-column", "outline"], "no column 'outline'"),
         (lambda rows: rows[:360], [], "images that it has not seen"),
         (lambda rows: rows, ["--model", "resnet-nine"], "neither a folder"),
         (lambda rows: rows, ["--model", "resnet18", "--checkpoint", "gone.pt"], "gone.pt does not exist"),
@@ -71,7 +74,7 @@ def test_names_stay_text_in_csv_and_on_the_terminal(command, rows, start, tmp_pa
 def test_bad_input_gets_one_sentence_before_any_pass(command, rows, start, tmp_path, change, options, cause):
     table = write_table(tmp_path / "t.csv", change(rows))
     status, out, err = command("repair", table, "--model", start, "--out", tmp_path / "out", *options)
-    (message,) = [line for line in err.splitlines() if not line.startswith("Checking images")]
+    (message,) = [line for line in err.splitlines() if not line.startswith(("Checking images", "Note: Image files"))]
     assert (status, out) == (1, "")
     assert message.startswith("Error: ")
     assert cause in message

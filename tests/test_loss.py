@@ -59,11 +59,11 @@ def test_the_banks_loss_and_gradient_are_the_posters(table, start, third_term):
     tiers = low_loss_tiers(real.logits, labels, SHARES, 100)
     blocks = draw_blocks(tiers, labels, 8, 2, generator)
     readings = ["object", "shortcut"]
-    bank = build_bank(engine, engine.embed, train, blocks, [PerImage(real.maps, labels)], readings, third_term)
+    bank = build_bank(engine, engine.embed, train, blocks, {PerImage(real.maps, labels): readings}, third_term)
     grid = list(itertools.product([0.5, 10.0], range(len(SHARES))))
     weight = (0.1 * torch.randn(2, len(grid), *classifier.head.weight.shape, generator=generator)).requires_grad_()
     bias = torch.randn(2, len(grid), 3, generator=generator).requires_grad_()
-    fast = losses(Head(weight, bias), dac_terms(real.embeddings, labels, bank, tiers, grid))
+    fast = losses(Head(weight, bias), dac_terms(real.embeddings, labels, bank, grid))
     fast.sum().backward()
 
     images = torch.cat(list(engine.stream(train.sources)))

@@ -1,6 +1,5 @@
 import json
 import random
-import shutil
 
 import numpy as np
 import onnxruntime
@@ -61,7 +60,7 @@ def test_results_json_holds_the_evidence(repaired):
     assert saved["after"]["worst_group"]["accuracy"] == repaired.after.worst.accuracy
     assert saved["data"]["counts"] == {"train": 360, "val": 180, "test": 180}
     assert saved["versions"]["timm"] == timm.__version__
-    assert saved["selection"]["best"].keys() == {"decomposer", "looks_at", "alpha", "q", "epoch", "score"}
+    assert saved["selection"]["dac"]["best"].keys() == {"decomposer", "looks_at", "alpha", "q", "epoch"}
     assert saved["seconds"].keys() >= {"features", "masks", "bank", "heads", "export"}
 
 
@@ -76,26 +75,15 @@ def test_test_rows_and_training_groups_have_no_say(rows, start, repaired, tmp_pa
 
 def test_dac_c_repairs_without_a_share(table, start, tmp_path):
     result = unspur.repair(table, start, tmp_path, method="dac-c")
-    assert result.selection["best"]["q"] is None
+    assert result.selection["dac"]["best"]["q"] is None
     assert result.after.worst.accuracy > 0.8
-
-
-def test_without_groups_the_direction_is_asked_for_and_the_result_is_unverified(rows, table, start, looks_at, tmp_path):
-    for row in rows:
-        (tmp_path / "data" / row["split"] / row["label"]).mkdir(parents=True, exist_ok=True)
-        shutil.copy(row["path"], tmp_path / "data" / row["split"] / row["label"])
-    with pytest.raises(InputError, match="--looks-at"):
-        unspur.repair(tmp_path / "data", start, tmp_path / "out")
-    result = unspur.repair(tmp_path / "data", start, tmp_path / "out", looks_at=looks_at)
-    assert result.outcome == "unverified"
-    assert unspur.evaluate(table, result.out).scores.worst.accuracy > 0.7
 
 
 def test_the_wrong_direction_is_obeyed_and_does_not_pass_for_a_success(table, start, looks_at, tmp_path):
     (wrong,) = {"object", "shortcut"} - {looks_at}
-    settings = DacSettings(alphas=(8,), consensus_shares=(), epochs=2, low_precision=False)
-    result = unspur.repair(table, start, tmp_path, looks_at=wrong, settings=settings)
-    assert {each["looks_at"] for each in result.selection["averaged"]} == {wrong}
+    settings = DacSettings(alphas=(8,), consensus_shares=(), fine=False, foreground=False, epochs=2)
+    result = unspur.repair(table, start, tmp_path, method="dac", looks_at=wrong, settings=settings)
+    assert {each["looks_at"] for each in result.selection["dac"]["averaged"]} == {wrong}
     assert result.outcome == "not improved"
 
 
@@ -130,7 +118,9 @@ def test_flat_maps_are_a_clear_error(table, start, tmp_path):
     classifier = files.load(start).classifier
     files.save(classifier.with_head(Head(*map(torch.zeros_like, classifier.head))), tmp_path / "zeroed")
     with pytest.raises(InputError, match="map is flat"):
-        unspur.repair(table, tmp_path / "zeroed", tmp_path / "out", settings=QUICK)
+        unspur.repair(
+            table, tmp_path / "zeroed", tmp_path / "out", method="dac", settings=DacSettings(foreground=False)
+        )
 
 
 def test_the_same_seed_trains_the_same_model(table, pretrained, start, tmp_path):

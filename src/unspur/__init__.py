@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from unspur.api.scoring import evaluate, predict
     from unspur.api.training import train
     from unspur.evaluation.scores import Scores
-    from unspur.methods.dac import DacSettings
+    from unspur.methods.dac_settings import DacSettings
 
 __all__ = [
     "DacSettings",
@@ -31,7 +31,7 @@ __all__ = [
 
 # Each name is imported on first use: torch takes seconds to load, and `unspur --help` should not wait for it.
 _HOMES = {
-    "DacSettings": "methods.dac",
+    "DacSettings": "methods.dac_settings",
     "Evaluation": "api.results",
     "Predictions": "api.results",
     "RepairResult": "api.results",

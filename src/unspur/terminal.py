@@ -11,6 +11,8 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from unspur.spreadsheet import as_text
+
 if TYPE_CHECKING:
     from unspur.api.results import Comparison, Predictions, RepairResult, TrainResult
     from unspur.evaluation.scores import Scores
@@ -61,16 +63,12 @@ def show_repair(result: "RepairResult") -> None:
     _show_comparison(result.reported)
     if result.evidence and result.evidence is not result.reported:
         _show_comparison(result.evidence)
-    selection, best = result.selection, result.selection["best"]
-    share = "" if best["q"] is None else f", q {best['q']:g}"
-    _say(
-        f"Averaged the best {len(selection['averaged'])} of {selection['candidates']} heads. "
-        f"The first has {best['decomposer']} masks, read as the {best['looks_at']}, "
-        f"alpha {best['alpha']:g}{share}, epoch {best['epoch']}."
-    )
-    if not result.validation.after.grouped:
-        _say("Validation has no groups, so inferred ones made that choice, which is unverified.")
-    if result.evidence is None:
+    _explain_choice(result)
+    if (result.out / "to_tag.csv").exists():
+        _explain_assumptions(result)
+    if result.outcome == "original kept":
+        _say("The original model is kept, since no repair was shown to beat it.")
+    elif result.evidence is None:
         _say("Unverified: no held-out images have groups, so nothing measured whether the shortcut is gone.")
     else:
         before, after = (_percent(each.worst.accuracy) for each in (result.evidence.before, result.evidence.after))
@@ -85,7 +83,33 @@ def write_predictions(predictions: "Predictions") -> None:
     writer = csv.writer(sys.stdout, lineterminator="\n")
     writer.writerow(["path", "prediction", "confidence"])
     for image, label, confidence in zip(predictions.images, predictions.labels, predictions.confidences, strict=True):
-        writer.writerow([_no_formula(image, "./"), _no_formula(label, "'"), f"{confidence:.4f}"])
+        writer.writerow([as_text(image, "./"), as_text(label), f"{confidence:.4f}"])
+
+
+def _explain_choice(result: "RepairResult") -> None:
+    selection = result.selection
+    if compared := selection.get("cross_validated"):
+        scores = ", ".join(f"{name} {_percent(each['worst_group'])}" for name, each in compared.items())
+        _say(f"Cross-validated worst group: {scores}.")
+    _say(f"Winner: {', averaged with '.join(selection['winners'])}.")
+    _say(f"Rule: {selection['rule']}.")
+    _say(f"Labels that fitted it: {result.labels_used['fitting']}. That chose it: {result.labels_used['selection']}.")
+    if any(name.startswith("dac") for name in selection["winners"]):
+        best = selection["dac"]["best"]
+        reading = "" if best["decomposer"] in ("own", "foreground") else f", read as the {best['looks_at']}"
+        share = "" if best["q"] is None else f", q {best['q']:g}"
+        _say(f"DaC's first head: {best['decomposer']} masks{reading}, alpha {best['alpha']:g}{share}.")
+
+
+def _explain_assumptions(result: "RepairResult") -> None:
+    if dac := result.selection.get("dac"):
+        if not result.settings["looks_at"]:
+            finder = {"own": "your masks mark", "foreground": "DINOv2 finds"}.get(dac["anchor"], "the model looks at")
+            _say(f"With no groups to go by, the object was assumed to be the core, and to be what {finder}.")
+        if dac["basis"] == "no shortcut found":
+            _say("Nothing outside that core behaved like a shortcut.")
+        _say("readings.png shows both readings of the masks, and --looks-at picks one.")
+    _say("To check the result, fill in the group column of to_tag.csv, and run again with --groups and that file.")
 
 
 def _show_comparison(comparison: "Comparison") -> None:
@@ -99,11 +123,6 @@ def _say(text: str) -> None:
 
 def _printable(text: str) -> str:
     return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
-
-
-def _no_formula(cell: str, guard: str) -> str:
-    """A spreadsheet runs a cell that starts with one of these, unless it is a plain number or the sign alone."""
-    return guard + cell if re.match(r"[=+\-@\t\r](?![\d.]*$)", cell) else cell
 
 
 def _percent(accuracy: float | None) -> str:

@@ -10,6 +10,7 @@ from unspur.api.training import train
 from unspur.data.layouts import PathLike
 from unspur.data.planted import write_planted_set
 from unspur.engine.runner import pick_device, seeded
+from unspur.methods.dac_settings import DacSettings
 from unspur.models.libraries.timm_models import small_untrained_network
 from unspur.tracker import log
 
@@ -29,4 +30,5 @@ def demo(out: PathLike | None = None, *, seed: int = 0, progress: bool = False) 
     log.info("2. Training a small model on them.")
     start = train(table, network, folder / "start", epochs=12, learning_rate=0.002, seed=seed, progress=progress)
     log.info("3. Repairing it, without the training images' groups.")
-    return repair(table, start.out / "model", folder / "repaired", seed=seed, progress=progress)
+    offline = DacSettings(foreground=False)
+    return repair(table, start.out / "model", folder / "repaired", settings=offline, seed=seed, progress=progress)

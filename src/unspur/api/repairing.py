@@ -16,19 +16,22 @@ from unspur.api.results import Comparison, RepairResult
 from unspur.api.training import at_own_size
 from unspur.dac.bank import LooksAt
 from unspur.data.layouts import DataLike, PathLike, read_data
-from unspur.data.rows import Split
+from unspur.data.masks import check_masks
+from unspur.data.rows import NO_GROUP, Data, Split
 from unspur.data.splits import Splits, divide
 from unspur.data.survey import survey, typical_size
-from unspur.engine.runner import Engine, pick_device, seeded
+from unspur.data.tags import read_tags, with_tags, write_tag_table
+from unspur.engine.runner import Engine, Features, pick_device, seeded
 from unspur.errors import InputError, listing
-from unspur.evaluation.groups import has_groups
-from unspur.evaluation.scores import score
-from unspur.methods.dac import DacSettings
+from unspur.evaluation.groups import groups_can_choose
+from unspur.evaluation.scores import margins, score
+from unspur.methods.dac_settings import DacSettings
 from unspur.methods.erm import ErmSettings, erm
-from unspur.methods.registry import METHODS
-from unspur.methods.task import Task
+from unspur.methods.registry import METHODS, Method
+from unspur.methods.task import Fit, Task
 from unspur.models import files
 from unspur.models.export import trace_backbone
+from unspur.report.readings import save_readings
 from unspur.tracker import Tracker, log
 
 
@@ -37,8 +40,9 @@ def repair(
     model: files.ModelLike,
     out: PathLike,
     *,
-    method: str = "dac",
+    method: str = "auto",
     looks_at: LooksAt | None = None,
+    groups: PathLike | None = None,
     settings: DacSettings | None = None,
     checkpoint: PathLike | None = None,
     classes: Sequence[str] | None = None,
@@ -52,19 +56,17 @@ def repair(
 ) -> RepairResult:
     """Repair `model`, and save it with the evidence in the new folder `out`. The caller's model is not changed.
 
-    `looks_at` says what the starting model attends to, "object" or "shortcut". It is needed only if validation has
-    no groups. docs/reference.md describes the other options.
+    `looks_at` says what the starting model attends to, "object" or "shortcut". `groups` is a table that tags some
+    validation images. docs/reference.md describes the other options.
     """
-    if method not in METHODS:
-        raise InputError(f"There is no method {method!r}; choose one of {listing(METHODS)}.")
-    if looks_at not in (None, *get_args(LooksAt)):
-        raise InputError(f"--looks-at must be object or shortcut, not {looks_at!r}.")
+    chosen = _method(method, looks_at, settings)
     settings = settings or DacSettings()
     tracker, where, folder = Tracker(progress), pick_device(device), Path(out).expanduser()
     with staged(folder) as staging, seeded(seed, where):
         with tracker.stage("checks"):
             found = read_data(data, columns)
             require_classes(found)
+            tags = read_tags(Path(groups).expanduser(), found) if groups else {}
             loaded = files.load(model, checkpoint, classes, image_size, mean, std, found.rows[0].source)
             loaded.classifier.check_repairable()
             trains_first = loaded.origin == "hub" and not has_same_classes(loaded, found)
@@ -72,12 +74,12 @@ def repair(
                 start = loaded.with_new_classes(found.classes)
             else:
                 start, found = match_classes(loaded, found)
-            if given := found.part("val"):
-                _require_direction(Split.of(given, start.names), looks_at)  # now, as the survey can take a while
             found = survey(found, tracker)
-            splits = divide(found, start.names, start.history, tracker, selects=True)
-            _require_direction(splits.val, looks_at)
             train_rows = found.part("train")
+            check_masks(train_rows if chosen.composes else [], tracker)
+            splits = divide(found, start.names, start.history, tracker, selects=True)
+            splits = replace(splits, val=with_tags(splits.val, tags, tracker))
+            _check_groups(splits.val, method, tracker)
             size = typical_size([row.size for row in train_rows])
             start = complete_preprocessing(start, loaded, size, train_rows, where, tracker)
 
@@ -92,48 +94,43 @@ def repair(
                 files.save(start, staging / "starting_model")
 
         engine = Engine(start, where, tracker)
-        with tracker.stage("features"):
-            val_features = engine.features(splits.val.sources, "Validation images")
-            val_before = score(splits.val, val_features.logits.argmax(1), splits.train)
-        log.info(
-            "The starting model gets %.1f%% of the validation images right, and %.1f%% in its worst %s.",
-            100 * val_before.plain,
-            100 * val_before.worst.accuracy,
-            "group" if val_before.grouped else "class",
-        )
-        if _misses_a_class(splits.val, val_features.logits):
-            with tracker.stage("checks"):
-                check_class_order(start, train_rows, where, tracker)
+        val_features = _first_look(engine, found, splits)
         with tracker.stage("export"):
             graph = trace_backbone(start)
-
         generator = torch.Generator().manual_seed(seed)
-        task = Task(engine, graph, splits.train.without_groups(), splits.val, val_features, generator)
-        fit = METHODS[method](task, settings, looks_at)
+        task = Task(
+            engine, graph, splits.train.without_groups(), splits.val, val_features, settings, looks_at, generator
+        )
+        fit = chosen.fit(task)
+        if not task.grouped:
+            _ask_for_groups(task, fit, staging)
 
-        history = start.history.including(fitted=splits.train.digests, selected=splits.val.digests)
-        repaired = replace(start.with_head(fit.head), history=history)
-        reloaded, engine = deliver(repaired, graph, splits.val, staging, where, tracker)
+        repaired = start
+        if not fit.keeps_original:
+            history = start.history.including(fitted=splits.train.digests, selected=splits.val.digests)
+            repaired = replace(start.with_head(fit.validation.calibrated(fit.heads)), history=history)
+        reloaded, delivered = deliver(repaired, graph, splits.val, staging, where, tracker)
         test = None
         if splits.test:
             with tracker.stage("scoring"):
-                features = engine.features(splits.test.sources, "Test images")
+                after = delivered.features(splits.test.sources, "Test images")
             # Only the head changed, so one pass through the reloaded model gives both scores.
-            before, after = (logits.argmax(1) for logits in (start.head(features.embeddings), features.logits))
-            test = Comparison(score(splits.test, before, splits.train), score(splits.test, after, splits.train), "test")
-        val_after = score(splits.val, fit.cross_validated, splits.train)
+            test = _compare(splits.test, start.head(after.embeddings), after.logits, splits, "test")
+        val_after = val_features.logits if fit.keeps_original else fit.validation.cross_validated(fit.heads)
         result = RepairResult(
             out=folder,
             model=reloaded.network,
             test=test,
-            validation=Comparison(val_before, val_after, "validation, nested cross-validated"),
-            selection=fit.record,
+            validation=_compare(
+                splits.val, val_features.logits, val_after, splits, "validation, nested cross-validated"
+            ),
+            selection={"winners": fit.winners, "rule": fit.rule} | fit.record,
             settings=describe_model(model, checkpoint, start)
             | {"method": method, "looks_at": looks_at, "trained_first": trains_first, "device": str(where)}
-            | asdict(settings),
+            | (asdict(settings) if chosen.composes else {}),
             seed=seed,
             data=describe_data(found, splits),
-            labels_used=_labels_used(splits),
+            labels_used=_labels_used(task, fit),
             seconds=tracker.seconds,
             notes=tracker.notes,
         )
@@ -141,24 +138,72 @@ def repair(
     return result
 
 
-def _require_direction(val: Split, looks_at: LooksAt | None) -> None:
-    if looks_at is None and not has_groups(val):
-        raise InputError(
-            "Validation has no groups that divide a class, so unspur cannot tell what the model attends to; "
-            "add a group column, or pass --looks-at object or --looks-at shortcut."
-        )
+def _method(name: str, looks_at: LooksAt | None, settings: DacSettings | None) -> Method:
+    if name not in METHODS:
+        raise InputError(f"There is no method {name!r}; choose one of {listing(METHODS)}.")
+    if looks_at not in (None, *get_args(LooksAt)):
+        raise InputError(f"--looks-at must be object or shortcut, not {looks_at!r}.")
+    if not METHODS[name].composes and (looks_at or settings):
+        raise InputError(f"{name} makes no composites, so leave out {'--looks-at' if looks_at else 'the settings'}.")
+    return METHODS[name]
 
 
-def _misses_a_class(split: Split, logits: Tensor) -> bool:
-    """Whether most images of some class are wrong, which a wrong class order or a useless model would cause."""
-    hits = torch.bincount(split.labels, (logits.argmax(1) == split.labels).float())
-    return bool((hits < 0.6 * torch.bincount(split.labels)).any())
+def _check_groups(val: Split, method: str, tracker: Tracker) -> None:
+    if groups_can_choose(val):
+        return
+    if METHODS[method].needs_groups:
+        raise InputError(f"{method} needs validation images of two groups within a class; add some, or use auto.")
+    if val.group_names:
+        tracker.note("Validation has too few images of the rarer groups to choose by, so groups are inferred.")
 
 
-def _labels_used(splits: Splits) -> dict[str, str]:
-    groups = "and groups" if has_groups(splits.val) else "alone, with groups inferred from the composites"
+def _first_look(engine: Engine, data: Data, splits: Splits) -> Features:
+    """The starting model on validation, reported at once so that a wrong class order or preprocessing shows."""
+    with engine.tracker.stage("features"):
+        features = engine.features(splits.val.sources, "Validation images")
+    predictions, labels = features.logits.argmax(1), splits.val.labels
+    scores = score(splits.val, predictions)
+    log.info(
+        "The starting model gets %.1f%% of the validation images right, and %.1f%% in its worst %s.",
+        100 * scores.plain,
+        100 * scores.worst.accuracy,
+        "group" if scores.grouped else "class",
+    )
+    if (labels.bincount((predictions == labels).float()) < 0.6 * labels.bincount()).any():
+        with engine.tracker.stage("checks"):
+            check_class_order(engine.classifier, data.part("train"), engine.device, engine.tracker)
+    return features
+
+
+def _ask_for_groups(task: Task, fit: Fit, folder: Path) -> None:
+    """Save the two things by which a user can settle what was only assumed."""
+    with task.engine.tracker.stage("export"):
+        rarity = -margins(task.val_features.logits, task.val.labels) if fit.rarity is None else fit.rarity
+        write_tag_table(task.val, rarity, folder)
+        if fit.masks:
+            save_readings(task.engine, task.train, fit.masks, folder)
+
+
+def _compare(split: Split, before: Tensor, after: Tensor, splits: Splits, name: str) -> Comparison:
+    return Comparison(score(split, before.argmax(1), splits.train), score(split, after.argmax(1), splits.train), name)
+
+
+def _labels_used(task: Task, fit: Fit) -> dict[str, str]:
+    tagged = int((task.val.groups != NO_GROUP).sum())
+    if not task.grouped:
+        validation = "validation classes, with no group labels"
+    elif tagged < len(task.val):
+        validation = f"validation classes, and the groups of {tagged} images, from which the rest were predicted"
+    else:
+        validation = "validation classes and groups"
+    fitting = []
+    if {"dac", "dac-c", "dac+groups", "balanced"}.intersection(fit.winners):
+        own_masks = fit.masks is not None and fit.masks.decomposer.name == "own"
+        fitting.append("training classes" + " and masks" * own_masks)
+    if {"dac+groups", "dfr", "evals"}.intersection(fit.winners):
+        fitting.append(validation)
     return {
-        "fitting": "training classes",
-        "selection": f"validation classes {groups}",
+        "fitting": "; ".join(fitting) or "none",
+        "selection": validation,
         "reporting": "the scored split's classes and groups; training groups only weight the train-weighted average",
     }

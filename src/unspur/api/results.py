@@ -11,11 +11,12 @@ from torch import Tensor, nn
 
 from unspur.api.output import RESULTS
 from unspur.evaluation.scores import Scores
+from unspur.methods.task import ORIGINAL
 
 FORMAT_VERSION = 1
 _LIBRARIES = ("unspur", "torch", "torchvision", "timm", "onnx", "onnxruntime", "pillow", "numpy")
 
-Outcome = Literal["improved", "not improved", "unverified"]
+Outcome = Literal["improved", "not improved", "unverified", "original kept"]
 
 
 @dataclass(frozen=True)
@@ -114,6 +115,8 @@ class RepairResult(_Saved):
 
     @property
     def outcome(self) -> Outcome:
+        if self.selection["winners"] == [ORIGINAL]:
+            return "original kept"
         if self.evidence is None:
             return "unverified"
         return (

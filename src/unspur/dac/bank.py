@@ -1,6 +1,6 @@
 """The bank: the embeddings of every composite, made once and shared by every setting."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from unspur.dac.compose import compose, mean_colour
-from unspur.dac.decomposers import Decomposer
+from unspur.dac.decomposers import Decomposer, Predict
 from unspur.dac.masking import is_usable
 from unspur.dac.pairs import Block
 from unspur.data.rows import Split
@@ -23,6 +23,7 @@ class Variant(NamedTuple):
 
     decomposer: str
     looks_at: LooksAt
+    """Always "object" for masks that mark the core, which are never inverted."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,8 @@ class Bank:
     """(M,): the training row that gave the core, and so the label."""
     partners: Tensor
     """(M,): the training row that gave the rest, or the row itself where the rest is the plain fill."""
+    tiers: Tensor
+    """(M,): the index of the smallest share q that holds the entry."""
 
     @property
     def composed(self) -> Tensor:
@@ -49,25 +52,44 @@ class Bank:
         return self.usable.any(1).nonzero()[:, 0].tolist()
 
 
+@dataclass(frozen=True)
+class Masks:
+    """The variant that a repair chose, able to mask further training images."""
+
+    decomposer: Decomposer
+    looks_at: LooksAt
+    predict: Predict
+    examples: Tensor
+    """Some of the training rows that it composed, shuffled."""
+    attributions: Sequence[Decomposer]
+    """The decomposers that mark where the model looks, to which `looks_at` applies."""
+
+    def cores(self, rows: Tensor, images: Tensor) -> Tensor:
+        return as_core(self.decomposer.masks(rows, images, self.predict), self.looks_at)
+
+
+def as_core(masks: Tensor, reading: LooksAt) -> Tensor:
+    return masks if reading == "object" else ~masks
+
+
 def build_bank(
     engine: Engine,
     embed: Embed,
     train: Split,
     blocks: Sequence[Block],
-    decomposers: Sequence[Decomposer],
-    readings: Sequence[LooksAt],
+    readings: Mapping[Decomposer, Sequence[LooksAt]],
     core_alone: bool,
 ) -> Bank:
     """`core_alone` adds, for each image, an entry that shows its core over the fill and nothing else."""
     head, tracker = engine.classifier.head, engine.tracker
     batches = engine.stream(train.sources, [block.rows for block in blocks])
-    embeddings, usable, rows, partner_rows = [], [], [], []
+    embeddings, usable, rows, partner_rows, tiers = [], [], [], [], []
     for block in tracker.track(blocks, "Masking and composing", sum(map(len, blocks))):
         images = next(batches)
         with tracker.stage("masks"):
-            masks = [each.masks(block.rows, images, lambda masked: head(embed(masked))) for each in decomposers]
-        cores = [mask if reading == "object" else ~mask for mask in masks for reading in readings]
-        sound = torch.stack([is_usable(mask).cpu() for mask in masks]).repeat_interleave(len(readings), 0)
+            masks = {each: each.masks(block.rows, images, lambda masked: head(embed(masked))) for each in readings}
+        cores = [as_core(masks[each], reading) for each in readings for reading in readings[each]]
+        sound = torch.stack([is_usable(core).cpu() for core in cores])
         fill, own = mean_colour(images), slice(len(block))
         draws = [(partners, False) for partners in block.partners] + [(torch.arange(len(block)), True)] * core_alone
         for partners, alone in draws:
@@ -77,5 +99,6 @@ def build_bank(
             usable.append(sound[:, own] & sound[:, partners])
             rows.append(block.rows[own])
             partner_rows.append(block.rows[partners])
-    variants = [Variant(each.name, reading) for each in decomposers for reading in readings]
-    return Bank(variants, torch.cat(embeddings, 1), torch.cat(usable, 1), torch.cat(rows), torch.cat(partner_rows))
+            tiers.append(torch.full((len(block),), block.tier))
+    variants = [Variant(each.name, reading) for each in readings for reading in readings[each]]
+    return Bank(variants, torch.cat(embeddings, 1), torch.cat(usable, 1), *map(torch.cat, (rows, partner_rows, tiers)))

@@ -1,7 +1,8 @@
-"""Ways to find the part of an image that the starting model relies on. Validation chooses among them."""
+"""Ways to divide an image in two. Validation chooses among them."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Protocol
 
 import torch
@@ -10,13 +11,16 @@ from scipy import ndimage
 from torch import Tensor
 
 from unspur.dac.attribution import fine_maps
-from unspur.dac.masking import SHARES, knees, loss_curves, masks_by_share
+from unspur.dac.masking import SHARES, above_valley, knees, loss_curves, masks_by_share
+from unspur.data.masks import read_mask
 from unspur.engine.runner import full_precision
 from unspur.models.classifier import Classifier
+from unspur.models.preprocessing import Preprocessing
 
 Predict = Callable[[Tensor], Tensor]
 
 _LEAST_RIVAL = 0.03
+_FINE_BATCH = 16
 
 
 class Decomposer(Protocol):
@@ -24,11 +28,11 @@ class Decomposer(Protocol):
     def name(self) -> str: ...
 
     def masks(self, rows: Tensor, images: Tensor, predict: Predict) -> Tensor:
-        """Bool (B, 1, H, W), true where the model looks, for these training rows and their normalised images."""
+        """Bool (B, 1, H, W), true on the part found, for these training rows and their normalised images."""
         ...
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class PerImage:
     """The poster's masks: each image's own last-block map, cut at the knee of its own loss curve."""
 
@@ -42,7 +46,21 @@ class PerImage:
         return candidates[knees(curves), torch.arange(len(rows), device=images.device)]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
+class Fine:
+    """Each image's own map at stride 8, cut between its low and high values. It can find a small, moving mark."""
+
+    classifier: Classifier
+    name: str = "fine"
+
+    def masks(self, rows: Tensor, images: Tensor, predict: Predict) -> Tensor:
+        with full_precision():
+            maps = torch.cat([fine_maps(self.classifier, batch) for batch in images.split(_FINE_BATCH)])
+        smooth = F.avg_pool2d(maps.relu(), 3, 1, 1, count_include_pad=False)
+        return above_valley(smooth, (images.shape[2], images.shape[3]))
+
+
+@dataclass(frozen=True, eq=False)
 class Consensus:
     """One mask for all images, from the mean of many fine maps.
 
@@ -75,6 +93,21 @@ class Consensus:
 
     def masks(self, rows: Tensor, images: Tensor, predict: Predict) -> Tensor:
         return self.mask.to(images.device).expand(len(rows), 1, -1, -1)
+
+
+@dataclass(frozen=True, eq=False)
+class Own:
+    """The user's masks, which mark the core."""
+
+    paths: Sequence[Path | None]
+    preprocessing: Preprocessing
+    name: str = "own"
+
+    def masks(self, rows: Tensor, images: Tensor, predict: Predict) -> Tensor:
+        blank = torch.zeros(1, *self.preprocessing.size, dtype=torch.bool)
+        paths = [self.paths[row] for row in rows.tolist()]
+        masks = [self.preprocessing.mask(read_mask(path)) if path else blank for path in paths]
+        return torch.stack(masks).to(images.device)
 
 
 def consensus_map(classifier: Classifier, batches: Iterable[Tensor]) -> Tensor:

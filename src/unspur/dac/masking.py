@@ -26,6 +26,23 @@ def masks_by_share(maps: Tensor, size: tuple[int, int], shares: Sequence[float])
     return saliency >= thresholds.T[:, :, None, None, None] - _TIE
 
 
+def valleys(maps: Tensor) -> Tensor:
+    """Otsu's threshold (B, 1, 1) for each map (B, h, w): the cut that best parts its values into low and high."""
+    values = maps.flatten(1).sort(1).values
+    sums, count = values.cumsum(1), values.shape[1]
+    low = torch.arange(1, count, device=maps.device)
+    gap = sums[:, :-1] / low - (sums[:, -1:] - sums[:, :-1]) / (count - low)
+    last_low = (low * (count - low) * gap.square()).argmax(1, keepdim=True)
+    return ((values.gather(1, last_low) + values.gather(1, last_low + 1)) / 2)[:, :, None]
+
+
+def above_valley(maps: Tensor, size: tuple[int, int], tightness: float = 0.0) -> Tensor:
+    """Maps (B, h, w) to masks (B, 1, H, W), cut at the valley or part of the way up to the high values' mean."""
+    heights = maps - valleys(maps)
+    high = heights.relu().sum((1, 2), keepdim=True) / (heights > 0).sum((1, 2), keepdim=True).clamp_min(1)
+    return F.interpolate((heights - tightness * high).unsqueeze(1), size, mode="bilinear") > 0
+
+
 def loss_curves(images: Tensor, labels: Tensor, masks: Tensor, predict: Callable[[Tensor], Tensor]) -> Tensor:
     """Each image's loss (B, shares) under each of its masks, in float64, where confident losses do not tie at 0."""
     losses = [F.cross_entropy(predict(images * mask).double(), labels, reduction="none") for mask in masks]

@@ -20,6 +20,7 @@ class Block:
     """Training rows (R,). The first B are composed; any others are lent as partners."""
     partners: Tensor
     """(P, B) positions in `rows`: P partners for each composed image."""
+    tier: int
 
     def __len__(self) -> int:
         return self.partners.shape[1]
@@ -60,5 +61,6 @@ def draw_blocks(tiers: Tensor, labels: Tensor, size: int, partners: int, generat
                 lenders = ((tiers != UNUSED) & (tiers <= tier) & (labels != labels[owners[0]])).nonzero()[:, 0]
                 rows = torch.cat([owners, lenders[torch.randperm(len(lenders), generator=generator)[: len(owners)]]])
             allowed = (labels[owners, None] != labels[rows]).float()
-            blocks.append(Block(rows, torch.multinomial(allowed, partners, replacement=True, generator=generator).T))
+            drawn = torch.multinomial(allowed, partners, replacement=True, generator=generator)
+            blocks.append(Block(rows, drawn.T, tier))
     return blocks

@@ -10,7 +10,8 @@ from unspur.errors import InputError, listing
 
 def read_folders(root: Path) -> list[Row]:
     splits = {folder: split_named(folder.name) for folder in subfolders(root)}
-    if "train" not in splits.values() and not any(split and subfolders(folder) for folder, split in splits.items()):
+    # A folder named like a split that holds no folders is a class, as `train` is beside `bus`.
+    if not any(split and subfolders(folder) for folder, split in splits.items()) and not all(splits.values()):
         return _read_classes(root, "train")
     if strays := [folder.name for folder, split in splits.items() if split is None and find_images(folder)]:
         raise InputError(

@@ -32,7 +32,7 @@ def write_planted_set(folder: Path, seed: int) -> Path:
             agrees = random.random() < _TRAINING_AGREEMENT if split == "train" else index % 4 < 2
             scene = label if agrees else 1 - label
             path = f"images/{split}-{index:04}.png"
-            _draw(random.choice(glyphs[label]), photos[scene], random).save(folder / path, compress_level=1)
+            draw_digit(random.choice(glyphs[label]), photos[scene], random).save(folder / path, compress_level=1)
             rows.append((path, _CLASSES[label], _SCENES[scene], split))
     table = folder / "labels.csv"
     with table.open("w", encoding="utf-8", newline="") as file:
@@ -40,7 +40,7 @@ def write_planted_set(folder: Path, seed: int) -> Path:
     return table
 
 
-def _draw(glyph: np.ndarray, photo: Image.Image, random: np.random.Generator) -> Image.Image:
+def draw_digit(glyph: np.ndarray, photo: Image.Image, random: np.random.Generator) -> Image.Image:
     """A glyph (8 x 8, from 0 to 16) in white, somewhere near the middle of a random crop of the photo."""
     left, top = (int(random.integers(side - SIDE)) for side in photo.size)
     image = photo.crop((left, top, left + SIDE, top + SIDE)).point(lambda value: value * _BRIGHTNESS)

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Literal
 
 import torch
@@ -33,6 +34,7 @@ class Row:
     label: str
     group: str | None = None
     split: SplitName = "train"
+    mask: Path | None = None
     digest: str = ""
     size: tuple[int, int] = (0, 0)
     """Height and width. `survey` fills in this and the digest."""
@@ -55,6 +57,7 @@ class Split:
 
     sources: list[Source]
     digests: list[str]
+    masks: list[Path | None]
     labels: Tensor
     groups: Tensor
     classes: tuple[str, ...]
@@ -62,20 +65,27 @@ class Split:
 
     @classmethod
     def of(cls, rows: Sequence[Row], classes: tuple[str, ...]) -> "Split":
-        group_names = in_order(row.group for row in rows if row.group is not None)
         label_index = {name: index for index, name in enumerate(classes)}
-        group_index = {None: NO_GROUP} | {name: index for index, name in enumerate(group_names)}
         return cls(
             sources=[row.source for row in rows],
             digests=[row.digest for row in rows],
+            masks=[row.mask for row in rows],
             labels=torch.tensor([label_index[row.label] for row in rows], dtype=torch.long),
-            groups=torch.tensor([group_index[row.group] for row in rows], dtype=torch.long),
+            groups=torch.empty(0),
             classes=classes,
-            group_names=group_names,
-        )
+            group_names=(),
+        ).with_groups([row.group for row in rows])
+
+    def with_groups(self, groups: Sequence[str | None]) -> "Split":
+        names = in_order(group for group in groups if group is not None)
+        index = {None: NO_GROUP} | {name: position for position, name in enumerate(names)}
+        return replace(self, groups=torch.tensor([index[name] for name in groups], dtype=torch.long), group_names=names)
+
+    def group_of(self, row: int) -> str | None:
+        return None if self.groups[row] == NO_GROUP else self.group_names[self.groups[row]]
 
     def without_groups(self) -> "Split":
-        return replace(self, groups=torch.full_like(self.groups, NO_GROUP), group_names=())
+        return self.with_groups([None] * len(self))
 
     def __len__(self) -> int:
         return len(self.sources)

@@ -10,7 +10,7 @@ from unspur.data.rows import Row, SplitName, clean_name, split_named
 from unspur.errors import InputError, first_line, listing
 
 TABLE_SUFFIXES = (".csv", ".tsv")
-_ROLES = ("path", "label", "group", "split")
+_ROLES = ("path", "label", "group", "split", "mask")
 _WATERBIRDS = {"path": "img_filename", "label": "y", "group": "place", "split": "split"}
 _WATERBIRDS_SPLITS: dict[str, SplitName] = {"0": "train", "1": "val", "2": "test"}
 _SEPARATORS = ",;\t|"
@@ -28,8 +28,8 @@ class _Table:
     """Each line's number, and its cells by role."""
     waterbirds: bool
 
-    def image(self, line: int, cells: dict[str, str]) -> Path:
-        return self.path.parent / self.filled(line, cells, "path").replace("\\", "/")
+    def image(self, line: int, cells: dict[str, str], role: str = "path") -> Path:
+        return self.path.parent / self.filled(line, cells, role).replace("\\", "/")
 
     def filled(self, line: int, cells: dict[str, str], role: str) -> str:
         if not cells[role]:
@@ -47,7 +47,7 @@ class _Table:
 
 
 def read_table(path: Path, columns: Mapping[str, str]) -> list[Row]:
-    """`columns` maps a role (path, label, group, split) to the user's name for that column."""
+    """`columns` maps a role (path, label, group, split, mask) to the user's name for that column."""
     table = _open(path, columns, required=("path", "label"))
     rows = [
         Row(
@@ -55,6 +55,7 @@ def read_table(path: Path, columns: Mapping[str, str]) -> list[Row]:
             label=clean_name(table.filled(line, cells, "label")),
             group=clean_name(cells.get("group", "")) or None,
             split=table.split(line, cells),
+            mask=table.image(line, cells, "mask") if cells.get("mask") else None,
         )
         for line, cells in table.records
     ]
@@ -68,6 +69,13 @@ def read_paths(path: Path, columns: Mapping[str, str]) -> list[Path]:
     return [table.image(line, cells) for line, cells in table.records]
 
 
+def read_groups(path: Path) -> list[tuple[Path, str]]:
+    table = _open(path, {}, required=("path", "group"))
+    pairs = [(table.image(line, cells), clean_name(cells["group"])) for line, cells in table.records]
+    _refuse_two_spellings(path, "group", {group for _, group in pairs})
+    return pairs
+
+
 def _open(path: Path, columns: Mapping[str, str], required: tuple[str, ...]) -> _Table:
     if unknown := set(columns) - set(_ROLES):
         raise InputError(f"Only the columns {listing(_ROLES)} can be renamed, not {listing(sorted(unknown))}.")
@@ -79,7 +87,8 @@ def _open(path: Path, columns: Mapping[str, str], required: tuple[str, ...]) -> 
     start, separator, header = _find_header(lines, {"path", _WATERBIRDS["path"], columns.get("path", "path")})
     folded = [_fold(name) for name in header]
     waterbirds = _WATERBIRDS["path"] in folded and "path" not in folded
-    names = {role: _WATERBIRDS[role] if waterbirds else role for role in _ROLES} | dict(columns)
+    # A benchmark's outlines are a ceiling to compare with, so they are read only if their column is named.
+    names = (_WATERBIRDS if waterbirds else {role: role for role in _ROLES}) | dict(columns)
     for role, name in names.items():
         if _fold(name) not in folded and (role in required or role in columns):
             raise NotAListingError(

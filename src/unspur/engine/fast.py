@@ -13,6 +13,7 @@ import torch
 from onnxruntime import quantization
 from torch import Tensor
 
+from unspur.engine.mixed import has_bf16
 from unspur.engine.runner import Engine
 from unspur.errors import first_line
 from unspur.models.export import INPUT
@@ -33,7 +34,7 @@ def fast_backbone(engine: Engine, graph: onnx.ModelProto, calibration: Tensor) -
     on_cpu = engine.device.type == "cpu"
     # A transformer's activations have outliers that int8 cannot hold, and emulated bf16 is slower than fp32.
     precision = "int8" if on_cpu and not engine.classifier.is_transformer else "bf16"
-    if on_cpu and precision == "bf16" and not _has_native_bf16():
+    if precision == "bf16" and not has_bf16(engine.device):
         return exact
     try:
         embed = _int8(graph, calibration, engine.batch_size) if precision == "int8" else bf16(engine)
@@ -68,11 +69,6 @@ def open_onnx(path: Path, batch_size: int) -> Embed:
         return torch.cat([torch.from_numpy(session.run(None, {INPUT: batch.numpy()})[0]) for batch in batches])
 
     return run
-
-
-def _has_native_bf16() -> bool:
-    cpu = torch.cpu.get_capabilities()
-    return any(cpu.get(feature) for feature in ("avx512_bf16", "amx_bf16", "bf16"))
 
 
 class _Calibration(quantization.CalibrationDataReader):

@@ -5,6 +5,8 @@ from torch import Tensor
 
 from unspur.data.rows import NO_GROUP, Split
 
+_LEAST_RARE = 5
+
 
 def cells(split: Split) -> Tensor:
     """Each image's cell (N,), or NO_GROUP. A class in which no image has a group is one cell, so that it counts."""
@@ -22,15 +24,16 @@ def cell_name(split: Split, cell: int) -> tuple[str, str | None]:
 
 def has_groups(split: Split) -> bool:
     """Whether groups divide some class. Otherwise the cells are just the classes, and can show no shortcut."""
-    found = cells(split)
-    return len(found[found != NO_GROUP].unique()) > len(split.labels.unique())
+    return _outside_largest_groups(split) > 0
 
 
-def infer_cells(shortcut_margins: Tensor, labels: Tensor) -> Tensor:
-    """Divide each class by whether its shortcut points to it, from the margins (V, N) of V shortcut detectors.
+def groups_can_choose(split: Split) -> bool:
+    """Whether groups divide the classes by enough images to tell a repair from its opposite."""
+    return _outside_largest_groups(split) >= _LEAST_RARE
 
-    A detector that has found the shortcut contradicts the rare images' labels as firmly as it backs the others.
-    One that also reads the object is torn on those images, so the firmest contradictor is believed.
-    """
-    firmness = (-shortcut_margins).relu().sum(1) / shortcut_margins.abs().sum(1).clamp_min(1e-12)
-    return 2 * labels + (shortcut_margins[firmness.argmax()] < 0)
+
+def _outside_largest_groups(split: Split) -> int:
+    tagged = split.groups != NO_GROUP
+    sizes = torch.zeros(len(split.classes), max(len(split.group_names), 1))
+    sizes.index_put_((split.labels[tagged], split.groups[tagged]), torch.tensor(1.0), accumulate=True)
+    return int(sizes.sum() - sizes.amax(1).sum())

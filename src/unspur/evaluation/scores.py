@@ -65,6 +65,8 @@ def margins(logits: Tensor, labels: Tensor) -> Tensor:
 
 def score(split: Split, predictions: Tensor, train: Split | None = None) -> Scores:
     """Score predicted class indices. `train` gives only the weights of the train-weighted average."""
+    if not has_groups(split) and (split.groups == NO_GROUP).any():
+        split = split.without_groups()  # a few tags that divide nothing must not stand for their whole classes
     correct, found = predictions == split.labels, cells(split)
     groups = [
         GroupScore(*cell_name(split, cell), count, int(correct[found == cell].sum()) / count)

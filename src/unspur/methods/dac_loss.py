@@ -9,13 +9,11 @@ from unspur.dac.bank import Bank
 from unspur.methods.heads import Term, class_balanced
 
 
-def dac_terms(
-    embeddings: Tensor, labels: Tensor, bank: Bank, tiers: Tensor, grid: Sequence[tuple[float, int]]
-) -> list[Term]:
+def dac_terms(embeddings: Tensor, labels: Tensor, bank: Bank, grid: Sequence[tuple[float, int]]) -> list[Term]:
     """`grid` lists each setting's alpha and last tier. Every mean is taken within classes, then across them."""
-    bank_labels, bank_tiers = labels[bank.rows], tiers[bank.rows]
+    bank_labels = labels[bank.rows]
     alphas, last_tiers = (torch.tensor(values)[:, None] for values in zip(*grid, strict=True))
-    members = bank.usable[:, None, :] & (bank_tiers <= last_tiers)
+    members = bank.usable[:, None, :] & (bank.tiers <= last_tiers)
     means = class_balanced(bank_labels, members & bank.composed) + class_balanced(bank_labels, members & ~bank.composed)
     real = class_balanced(labels, torch.ones(1, 1, len(labels), dtype=torch.bool))
     return [Term(embeddings[None], labels, real), Term(bank.embeddings, bank_labels, alphas * means)]

@@ -1,28 +1,20 @@
-"""Fits a head for every DaC setting on one bank, and lets validation choose."""
+"""Fits a head for every DaC setting on each bank, and lets validation choose."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
-from unspur.dac.bank import Bank, LooksAt
-from unspur.evaluation.groups import cells, has_groups, infer_cells
+from unspur.dac.bank import Bank, LooksAt, Variant
 from unspur.evaluation.scores import margins
-from unspur.evaluation.selection import RULE, Selector
+from unspur.evaluation.selection import Choice, stack
 from unspur.methods.dac_loss import dac_terms, shortcut_terms
 from unspur.methods.heads import fit_heads
-from unspur.methods.task import Fit, Task
+from unspur.methods.task import Task
 from unspur.models.classifier import Head
-
-
-@dataclass(frozen=True)
-class Grid:
-    alphas: Sequence[float]
-    shares: Sequence[float] | None
-    """The q of each tier. None for DaC-C, which has one tier."""
-    epochs: int
 
 
 class Candidate(NamedTuple):
@@ -32,41 +24,50 @@ class Candidate(NamedTuple):
     q: float | None
     epoch: int
 
-
-def search(task: Task, embeddings: Tensor, bank: Bank, tiers: Tensor, grid: Grid) -> Fit:
-    """`embeddings` and `tiers` are those of the real training images."""
-    val = task.val
-    shares: Sequence[float | None] = (None,) if grid.shares is None else grid.shares
-    val_cells = cells(val) if has_groups(val) else _inferred_cells(task, embeddings, bank, grid.epochs)
-    selector = Selector[Candidate](task.val_features.embeddings, val.labels, val_cells, task.generator)
-
-    settings = list(itertools.product(grid.alphas, range(len(shares))))
-    terms = dac_terms(embeddings, task.train.labels, bank, tiers, settings)
-    fitting = fit_heads(terms, len(val.classes), grid.epochs, task.engine.device, task.generator)
-    for epoch in task.engine.tracker.track(range(1, grid.epochs + 1), "Fitting heads", grid.epochs):
-        heads = next(fitting)
-        for index in bank.working:
-            keys = [Candidate(*bank.variants[index], alpha, shares[tier], epoch) for alpha, tier in settings]
-            selector.offer(keys, Head(heads.weight[index], heads.bias[index]))
-
-    choice = selector.choose()
-    averaged = [key._asdict() | {"score": score} for key, score in choice.averaged]
-    dropped = (bank.composed & ~bank.usable).sum(1).tolist()
-    record = {
-        "rule": f"{RULE}, on {'validation' if has_groups(val) else 'inferred'} groups",
-        "candidates": len(bank.working) * len(settings) * grid.epochs,
-        "best": averaged[0],
-        "averaged": averaged,
-        "composites": int(bank.composed.sum()),
-        "dropped_composites": {each.decomposer: count for each, count in zip(bank.variants, dropped, strict=True)},
-        "precision": {"used": "fp32"},
-    }
-    return Fit(choice.head, choice.cross_validated, record)
+    @property
+    def variant(self) -> Variant:
+        return Variant(self.decomposer, self.looks_at)
 
 
-def _inferred_cells(task: Task, embeddings: Tensor, bank: Bank, epochs: int) -> Tensor:
-    """Validation is likely as skewed as training, so choosing by worst class would reward the shortcut."""
-    terms = shortcut_terms(embeddings, task.train.labels, bank)
-    *_, detectors = fit_heads(terms, len(task.val.classes), epochs, task.engine.device, task.generator)
-    logits = detectors(task.val_features.embeddings)[bank.working, 0]
-    return infer_cells(margins(logits, task.val.labels), task.val.labels)
+@dataclass(frozen=True)
+class Grid:
+    task: Task
+    shares: Sequence[float | None]
+    """The q of each tier. DaC-C has one tier, and no q."""
+
+    def heads(self, banks: Sequence[Bank]) -> Iterator[tuple[list[Candidate], Head]]:
+        """Every candidate, in stacks of one variant and one epoch."""
+        task, tracker, epochs = self.task, self.task.engine.tracker, self.task.settings.epochs
+        settings = list(itertools.product(task.settings.alphas, range(len(self.shares))))
+        for bank in filter(lambda bank: bank.working, banks):
+            terms = dac_terms(task.train_features.embeddings, task.train.labels, bank, settings)
+            fitting = fit_heads(terms, task.classes, epochs, task.engine.device, task.generator)
+            for epoch in tracker.track(range(1, epochs + 1), "Fitting heads", epochs):
+                heads = next(fitting)
+                for index in bank.working:
+                    keys = [Candidate(*bank.variants[index], alpha, self.shares[q], epoch) for alpha, q in settings]
+                    yield keys, Head(heads.weight[index], heads.bias[index])
+
+    def without_choosing(self, banks: Sequence[Bank], variants: Collection[Variant]) -> Choice[Candidate]:
+        """The mean of the variants' heads with the larger alphas and the later epochs, the same in every view."""
+        alphas, epochs = sorted(self.task.settings.alphas), self.task.settings.epochs
+        keys: list[Candidate] = []
+        means = []
+        for stacked_keys, heads in self.heads(banks):
+            if stacked_keys[0].variant in variants and stacked_keys[0].epoch > epochs // 3:
+                strong = torch.tensor([key.alpha >= alphas[len(alphas) // 2] for key in stacked_keys])
+                keys += itertools.compress(stacked_keys, strong)
+                means.append(Head(heads.weight[strong].mean(0), heads.bias[strong].mean(0)))
+        views = len(self.task.validation.views)
+        return Choice(stack([Head(*(part.mean(0) for part in stack(means)))] * views), [keys] * views)
+
+    def detectors(self, banks: Sequence[Bank]) -> dict[Variant, Tensor]:
+        """For each variant, how far what lies outside the core points to each validation image's own class."""
+        task = self.task
+        found: dict[Variant, Tensor] = {}
+        for bank in filter(lambda bank: bank.working, banks):
+            terms = shortcut_terms(task.train_features.embeddings, task.train.labels, bank)
+            *_, heads = fit_heads(terms, task.classes, task.settings.epochs, task.engine.device, task.generator)
+            each = margins(heads(task.val_features.embeddings)[:, 0], task.val.labels)
+            found |= {bank.variants[index]: each[index] for index in bank.working}
+        return found

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 
 from unspur.data.rows import Split
+from unspur.engine.mixed import mixed_precision
 from unspur.engine.runner import Engine
 from unspur.errors import InputError
 from unspur.models.classifier import Classifier
@@ -60,7 +61,7 @@ def erm(start: Classifier, train: Split, settings: ErmSettings, device: torch.de
     )
     stream = tracker.track(engine.stream(train.sources, batches), f"Training, {epochs} epochs", epochs * len(train))
     for images, batch in zip(stream, batches, strict=True):
-        with torch.enable_grad():
+        with torch.enable_grad(), mixed_precision(device):
             logits = engine.classifier.logits(images.contiguous(memory_format=torch.channels_last))
             loss = F.cross_entropy(logits, train.labels[batch].to(device))
         if not loss.isfinite():

@@ -50,15 +50,21 @@ def losses(heads: Head, terms: Sequence[Term]) -> Tensor:
 
 
 def fit_heads(
-    terms: Sequence[Term], classes: int, epochs: int, device: torch.device, generator: torch.Generator
+    terms: Sequence[Term],
+    classes: int,
+    epochs: int,
+    device: torch.device,
+    generator: torch.Generator,
+    reference: Tensor | None = None,
 ) -> Iterator[Head]:
     """Yield the grid of heads after each epoch. Adam treats each weight alone, so no head affects another.
 
-    Heads start from zero and are fitted on features standardised by the first term, so that one learning rate suits
-    every backbone. An epoch has a fixed number of steps for the same reason: the batch grows with the data.
-    The L2 penalty starts strong and fades, so choosing an epoch also chooses how far the head is regularised.
+    Heads start from zero and are fitted on features standardised by `reference` (N, D) or else the first term, so
+    that one learning rate suits every backbone. An epoch has a fixed number of steps for the same reason: the batch
+    grows with the data. The L2 penalty starts strong and fades, so choosing an epoch also chooses the penalty.
     """
-    deviation, mean = (each.to(device) for each in torch.std_mean(terms[0].embeddings, (0, 1), correction=0))
+    reference = terms[0].embeddings.flatten(0, 1) if reference is None else reference
+    deviation, mean = (each.to(device) for each in torch.std_mean(reference, 0, correction=0))
     scale = deviation + 0.1 * deviation.mean() + 1e-12  # a feature that is nearly always off must not be blown up
     mass = torch.stack(torch.broadcast_tensors(*(term.weights.sum(2) for term in terms))).sum(0).to(device)
     weight = torch.zeros(*mass.shape, classes, len(mean), device=device, requires_grad=True)

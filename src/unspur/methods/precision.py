@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from unspur.engine.fast import Embed, fast_backbone
-from unspur.evaluation.groups import cells
 from unspur.methods.task import Fit, Task
 from unspur.models.classifier import Head
 
@@ -17,19 +17,29 @@ _MOST_CHANGED = 0.15
 _MOST_SHIFT = 0.03
 _PROBE_SIZE = 512
 
+AnyFit = TypeVar("AnyFit", bound=Fit)
 
-def in_low_precision(fit_with: Callable[[Embed], Fit], task: Task, calibration: Tensor) -> Fit:
+
+def in_low_precision(fit_with: Callable[[Embed], AnyFit], task: Task, calibration: Tensor) -> AnyFit:
     """Fit on the fast backbone if the starting head, and then the fitted one, pass its check. Else use fp32."""
     engine, val = task.engine, task.val
     with engine.tracker.stage("quantise"):
         fast = fast_backbone(engine, task.graph, calibration)
+    if fast.precision == "fp32":
+        return fit_with(engine.embed)
+    with engine.tracker.stage("quantise"):
         rows = torch.randperm(len(val), generator=task.generator)[:_PROBE_SIZE]
         batches = engine.stream(val.sources, rows.split(engine.batch_size))
         low = torch.cat([fast.embed(images).cpu() for images in batches])
-        probe = Probe(task.val_features.embeddings[rows], low, val.labels[rows], cells(val)[rows])
+        probe = Probe(
+            task.val_features.embeddings[rows],
+            low,
+            val.labels[rows],
+            task.validation.cells[rows] if task.grouped else val.labels[rows],
+        )
     fit = fit_with(fast.embed) if probe.passes(engine.classifier.head) else None
     used = fast.precision
-    if fit is None or not probe.passes(fit.head):
+    if fit is None or not probe.passes(Head(fit.heads.weight[0], fit.heads.bias[0])):
         engine.tracker.note(f"{used} changes this model's predictions too much, so the slower fp32 is used.")
         fit, used = fit_with(engine.embed), "fp32"
     precision = {"used": used, "tried": fast.precision, "cosine": probe.cosine}

@@ -1,0 +1,66 @@
+"""The table of images that are worth tagging with a group: written for the user, and read back once filled in."""
+
+import csv
+from collections.abc import Mapping
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from unspur.data.images import Item, Source
+from unspur.data.rows import Data, Split
+from unspur.data.table import read_groups
+from unspur.errors import InputError, listing
+from unspur.spreadsheet import as_text
+from unspur.tracker import Tracker
+
+FILE_NAME = "to_tag.csv"
+COUNT = 100
+
+
+def worth_tagging(labels: Tensor, rarity: Tensor) -> Tensor:
+    """Rows, equally many of each class: first those most likely to be of a rare group, then a spread of the rest."""
+    priority = torch.empty(len(labels))
+    for label in labels.unique():
+        members = (labels == label).nonzero()[:, 0]
+        ranked = members[rarity[members].argsort(descending=True, stable=True)]
+        rarest = max(COUNT // (2 * len(labels.unique())), 1)
+        stride = max((len(ranked) - rarest) // rarest, 1)
+        spread = [rank for start in range(stride) for rank in range(rarest + start, len(ranked), stride)]
+        priority[ranked[[*range(min(rarest, len(ranked))), *spread]]] = torch.arange(len(ranked)).float()
+    return priority.argsort(stable=True)[:COUNT]
+
+
+def write_tag_table(val: Split, rarity: Tensor, folder: Path) -> None:
+    with (folder / FILE_NAME).open("w", encoding="utf-8-sig", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(["path", "label", "group"])
+        for row in worth_tagging(val.labels, rarity).tolist():
+            label, group = val.classes[val.labels[row]], val.group_of(row) or ""
+            writer.writerow([_key(val.sources[row]), as_text(label), as_text(group)])
+
+
+def read_tags(path: Path, data: Data) -> dict[str, str]:
+    """Each tagged image's group. Stops if the table has no tags, or names images that are not in the data."""
+    if not path.is_file():
+        raise InputError(f"{path} does not exist.")
+    known = {_key(row.source) for row in data.rows}
+    tags = {image.name if image.name in known else _key(image): group for image, group in read_groups(path) if group}
+    if not tags:
+        raise InputError(f"The group column of {path} is empty; fill it in for as many images as you can.")
+    if strangers := [name for name in tags if name not in known]:
+        raise InputError(f"{path} tags images that are not in the data: {listing(strangers, 3)}.")
+    return tags
+
+
+def with_tags(val: Split, tags: Mapping[str, str], tracker: Tracker) -> Split:
+    if not tags:
+        return val
+    keys = [_key(source) for source in val.sources]
+    if unused := tags.keys() - set(keys):
+        tracker.note(f"{len(unused)} tags are not used, as their images are not in the validation split.")
+    return val.with_groups([tags.get(key, val.group_of(row)) for row, key in enumerate(keys)])
+
+
+def _key(source: Source) -> str:
+    return str(source if isinstance(source, Item) else source.resolve())

@@ -1,0 +1,58 @@
+"""Compares methods by cross-validation, averages the winners, and lets the result stand only if it beats a holder."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from unspur.evaluation.selection import stack
+from unspur.evaluation.validation import OUTER, Validation, soft_minimum
+from unspur.models.classifier import Head
+
+LEAST_CONFIDENCE = 0.85
+_MARGIN_IN_ERRORS = 0.5
+_RESAMPLES = 400
+
+
+@dataclass(frozen=True)
+class Blend:
+    """Everything is given for each outer view, so that the blend is itself cross-validated."""
+
+    heads: Head
+    logits: Tensor
+    """(OUTER, N, K): the winners' mean held-out logits."""
+    winners: Tensor
+    """Bool (methods, OUTER)."""
+
+
+def blend(validation: Validation, methods: Sequence[Head], fitted_on_validation: Sequence[bool]) -> Blend:
+    """The mean of the methods within half a standard error of the best, each first scaled to true probabilities.
+
+    A head that rests on validation alone varies far more with the luck of the sample, so it starts that much behind.
+    """
+    views = validation.views[:OUTER]
+    logits = torch.stack([validation.held_out(heads) for heads in methods])
+    scores, errors = validation.rate(logits, views)
+    scores = scores - _MARGIN_IN_ERRORS * errors * torch.tensor(fitted_on_validation)[:, None]
+    best = scores.argmax(0, keepdim=True)
+    winners = scores >= (scores - _MARGIN_IN_ERRORS * errors).gather(0, best)
+    shares = (winners / winners.sum(0) * validation.temperature(logits, views))[:, :, None]
+    weight, bias = (part[:, :OUTER] for part in stack(methods))
+    heads = Head((shares[..., None] * weight).sum(0), (shares * bias).sum(0))
+    return Blend(heads, (shares[..., None] * logits).sum(0), winners)
+
+
+def confidence(validation: Validation, challenger: Tensor, holder: Tensor, generator: torch.Generator) -> Tensor:
+    """For each outer view, how sure it is that the challenger's logits (OUTER, N, K) have the better worst cell.
+
+    That is the share of paired resamples of the images in which they do, or 0 if the mean over the cells falls.
+    """
+    views = validation.views[:OUTER]
+    # Exponential weights are the Bayesian bootstrap, which never leaves a small cell empty.
+    resampled = torch.empty(_RESAMPLES, 1, views.shape[1]).exponential_(generator=generator) * views
+    worst, mean = [], []
+    for logits in (challenger, holder):
+        worst.append(soft_minimum(validation.by_cell(validation.smoothed_hits(logits, views), resampled)))
+        mean.append(validation.by_cell(logits.argmax(-1) == validation.labels, views).nanmean(-1))
+    return (worst[0] > worst[1]).float().mean(0) * (mean[0] >= mean[1])

@@ -1,0 +1,84 @@
+"""Groups for validation images that lack them: from a few tags, from shortcut detectors, or from the model's errors."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+_LEAST_FIRMNESS = 0.15
+_LEAST_CONTRADICTIONS = 3
+_NEAR_CHANCE = 0.7
+_NEARLY_NONE = 0.02
+_RIDGE = 0.5
+_NORMAL = torch.distributions.Normal(0.0, 1.0)
+
+
+@dataclass(frozen=True)
+class Detection:
+    margins: Tensor
+    """(N,): how far each image's shortcut points to its own class. Negative for the rare images."""
+    firmness: float
+    unanimous: list[Any]
+    """The detectors that back nearly every label, as one would whose shortcut has no rare images in validation."""
+
+    @property
+    def found(self) -> bool:
+        return self.firmness >= _LEAST_FIRMNESS
+
+    def cells(self, labels: Tensor) -> Tensor:
+        return 2 * labels + (self.margins < 0)
+
+
+def firmness(margins: Tensor, classes: int) -> float:
+    """How much more firmly a classifier's errors contradict their labels than errors of noise would.
+
+    Reading the object, it errs by a little, on hard images. Reading a shortcut, it is as sure on the rare images as
+    on the rest. This is the mean size of the wrong margins over that of the right ones, less the same ratio for a
+    normal distribution with as many errors: near 0 for the object, and up to 0.7 for a shortcut.
+    """
+    wrong = margins < 0
+    share = wrong.float().mean()
+    if wrong.sum() < _LEAST_CONTRADICTIONS or wrong.all():
+        return 0.0
+    centre = _NORMAL.icdf(1 - share)
+    density = _NORMAL.log_prob(centre).exp()
+    by_noise = (density / share - centre) / (centre + density / (1 - share))
+    excess = float(-margins[wrong].mean() / margins[~wrong].mean().clamp_min(1e-12) - by_noise)
+    # Near chance, a detector has found nothing that goes with the classes, whatever the shape of its errors.
+    return excess if share <= _NEAR_CHANCE * (1 - 1 / classes) else min(excess, 0.0)
+
+
+def detect(detectors: Mapping[Any, Tensor], classes: int) -> Detection:
+    """Pool the margins (N,) of would-be shortcut detectors, leaving out those less than half as firm as the best."""
+    margins = torch.stack(list(detectors.values()))
+    unanimous = [key for key, row in detectors.items() if (row <= 0).float().mean() <= _NEARLY_NONE]
+    each = torch.tensor([firmness(row, classes) for row in margins])
+    weights = (each - each.max() / 2).relu() if each.max() > 0 else (each == each.max()).float()
+    scaled = margins / margins.abs().mean(1, keepdim=True).clamp_min(1e-12)
+    return Detection(weights @ scaled / weights.sum(), float(each.max()), unanimous)
+
+
+def environments(logits: Tensor, labels: Tensor) -> Tensor:
+    """Each class divided by EIIL (Creager et al., 2021), whose objective peaks at the sign of this gradient."""
+    gradient = (logits.double().softmax(1) * (logits - logits.gather(1, labels[:, None]))).sum(1)
+    return 2 * labels + (gradient > 0)
+
+
+def complete_groups(embeddings: Tensor, labels: Tensor, groups: Tensor) -> Tensor:
+    """Fill in the negative groups by ridge regression on the tagged images. A shortcut is easy to read, so few do.
+
+    Every tagged pair of label and group weighs the same, or the fit would read the group off the class.
+    """
+    tagged = groups >= 0
+    if tagged.all():
+        return groups
+    deviation, mean = torch.std_mean(embeddings, 0, correction=0)
+    features = F.pad((embeddings - mean) / (deviation + 0.1 * deviation.mean() + 1e-12), (0, 1), value=10.0).double()
+    _, cell, sizes = torch.stack([labels, groups])[:, tagged].unique(dim=1, return_inverse=True, return_counts=True)
+    weighted = features[tagged].T / (sizes[cell] * len(sizes))
+    gram = weighted @ features[tagged] + _RIDGE * torch.eye(features.shape[1])
+    guesses = (features @ torch.linalg.solve(gram, weighted @ F.one_hot(groups[tagged]).double())).argmax(1)
+    return torch.where(tagged, groups, guesses)

@@ -1,0 +1,83 @@
+"""`auto`: fit every last-layer method on the same features, and ship the best only if it beats the original."""
+
+from dataclasses import replace
+from typing import Any
+
+from unspur.evaluation.contest import LEAST_CONFIDENCE, blend, confidence
+from unspur.evaluation.inference import detect
+from unspur.evaluation.scores import margins
+from unspur.evaluation.selection import stack
+from unspur.evaluation.validation import OUTER, Validation
+from unspur.methods.balanced import balanced
+from unspur.methods.dac import DacFit, FlatMapsError, dac
+from unspur.methods.dac_groups import dac_with_groups
+from unspur.methods.dfr import dfr
+from unspur.methods.evals import evals
+from unspur.methods.task import ORIGINAL, Fit, Task
+from unspur.models.classifier import Head
+
+RULE = (
+    "the mean of the methods within half a standard error of the best cross-validated, smoothed worst-group accuracy, "
+    f"if it beats the original's in {LEAST_CONFIDENCE:.0%} of paired resamples and keeps the group-balanced average"
+)
+
+
+def auto(task: Task) -> Fit:
+    try:
+        composed = dac(task)
+    except FlatMapsError:
+        if not task.grouped:
+            raise
+        task.engine.tracker.note("Every attribution map is flat, so DaC is left out.")
+        return _contest(task, task.validation, {})
+    if composed.basis in ("groups", "inferred groups"):
+        with task.engine.tracker.stage("other methods"):
+            fits = {"dac": composed, "dac+groups": dac_with_groups(task, composed)}
+        return replace(_contest(task, composed.validation, fits), masks=composed.masks, rarity=composed.rarity)
+    return _without_evidence(task, composed)
+
+
+def _contest(task: Task, validation: Validation, fits: dict[str, Fit]) -> Fit:
+    with task.engine.tracker.stage("other methods"):
+        fits = fits | {method.__name__: method(task, validation) for method in (dfr, evals, balanced)}
+        blended = blend(validation, [fit.heads for fit in fits.values()], [name in ("dfr", "evals") for name in fits])
+        original = _original(task)
+        sure = confidence(validation, blended.logits, original(validation.embeddings), task.generator)
+    wins = sure >= LEAST_CONFIDENCE
+    (weight, bias), (old_weight, old_bias) = blended.heads, original
+    heads = Head(weight.where(wins[:, None, None], old_weight), bias.where(wins[:, None], old_bias))
+
+    contenders = {name: fit.heads for name, fit in fits.items()} | {ORIGINAL: original}
+    record: dict[str, Any] = {
+        "confidence": float(sure[0]),
+        "cross_validated": {name: _worst_and_mean(validation, each) for name, each in contenders.items()},
+    }
+    for fit in fits.values():
+        record |= fit.record
+    winners = [name for name, won in zip(fits, blended.winners[:, 0], strict=True) if won]
+    return Fit(heads, validation, winners if wins[0] else [ORIGINAL], RULE, record)
+
+
+def _without_evidence(task: Task, composed: DacFit) -> Fit:
+    """No cells can compare the methods. DaC stands only on the user's word about the core, and a sign of a shortcut.
+
+    A wrong word gives a head that reads the shortcut, and so errs firmly.
+    """
+    own_margins = margins(composed.heads(task.val_features.embeddings)[0], task.val.labels)
+    vouched_for = (task.looks_at or any(task.train.masks)) and not detect({"dac": own_margins}, task.classes).found
+    if composed.basis == "no rare images" and vouched_for:
+        rule = "DaC, since what lies outside the core gives the class away in nearly every validation image"
+        return replace(composed, rule=rule)
+    rule = "the original, since validation showed no rare images by which to check a repair"
+    return replace(composed, heads=_original(task), winners=[ORIGINAL], rule=rule)
+
+
+def _original(task: Task) -> Head:
+    return stack([task.engine.classifier.head] * OUTER)
+
+
+def _worst_and_mean(validation: Validation, heads: Head) -> dict[str, float]:
+    accuracies = validation.by_cell(
+        validation.cross_validated(heads).argmax(1) == validation.labels, validation.views[0]
+    )
+    return {"worst_group": float(accuracies.min()), "group_balanced": float(accuracies.mean())}

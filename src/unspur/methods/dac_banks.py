@@ -1,0 +1,150 @@
+"""Which masks DaC composes with, and when: the cheap decomposers first, and the costly ones only if asked."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from unspur.dac.bank import Bank, LooksAt, Masks, Variant, build_bank
+from unspur.dac.decomposers import Consensus, Decomposer, Fine, Own, PerImage, consensus_map
+from unspur.dac.foreground import Foreground
+from unspur.dac.pairs import UNUSED, draw_blocks, low_loss_tiers
+from unspur.engine.fast import Embed
+from unspur.errors import InputError
+from unspur.methods.task import Task
+
+_CONSENSUS_SAMPLE = 256
+_BLOCK_SIZE = 64
+_LEAST_PER_CLASS = 50
+_COSTLY_THINNING = 4
+_COSTLY_PARTNERS = 2
+_SAME_MASK = 0.97
+
+
+class Banks:
+    def __init__(self, task: Task, shares: Sequence[float] | None) -> None:
+        """`shares` are the values of q. Without them, every correctly classified image is composed."""
+        self.shares = shares
+        self._task, self._engine = task, task.engine
+        self._block_size = min(_BLOCK_SIZE, 4 * task.engine.batch_size)
+        self._used: dict[str, Decomposer] = {}
+        self._everything = torch.ones(len(task.train), dtype=torch.bool)
+        self._tiers = self._low_loss(self._everything, task.settings.most_images)
+        if not self._spans_two_classes(self._tiers):
+            raise InputError("DaC-C needs correctly classified images of two classes; train the model further first.")
+        self._shuffled = self._shuffle(self._tiers)
+        self.sample = self._shuffled[: self._block_size]
+
+    def cheap(self, embed: Embed) -> list[Bank]:
+        """The poster's masks and the consensus ones, and the user's own if there are any."""
+        task, banks = self._task, []
+        if self._own:
+            banks.append(self._build(embed, self._own_tiers, {self._own: ["object"]}, 1))
+        with self._engine.tracker.stage("masks"):
+            per_image = PerImage(task.train_features.maps, task.train.labels)
+            decomposers: list[Decomposer] = [per_image, *self._consensus()]
+            readings = {each: self._readings(each, embed) for each in decomposers}
+        return [*banks, self._build(embed, self._tiers, readings, 1)]
+
+    def costly(self, embed: Embed) -> list[Bank]:
+        """The fine and the foreground masks, on fewer images with more partners each."""
+        readings: dict[Decomposer, Sequence[LooksAt]] = {}
+        with self._engine.tracker.stage("masks"):
+            if self._task.settings.fine:
+                fine = Fine(self._engine.classifier)
+                readings[fine] = self._readings(fine, embed)
+            if self._foreground:
+                readings[self._foreground] = ["object"]
+        tiers = self._low_loss(self._everything, self._task.settings.most_images // _COSTLY_THINNING)
+        return [self._build(embed, tiers, readings, _COSTLY_PARTNERS)] if readings else []
+
+    def masks(self, variant: Variant, embed: Embed) -> Masks:
+        head, decomposer = self._engine.classifier.head, self._used[variant.decomposer]
+        sample = self._shuffle(self._own_tiers) if decomposer is self._own else self._shuffled
+        attributions = [each for each in self._used.values() if isinstance(each, PerImage | Consensus)]
+        return Masks(decomposer, variant.looks_at, lambda masked: head(embed(masked)), sample, attributions)
+
+    @cached_property
+    def anchor(self) -> Decomposer | None:
+        """What is known to mark the object, where neither groups nor the user say what the model looks at."""
+        return None if self._task.grouped or self._task.looks_at else self._own or self._foreground
+
+    def _readings(self, decomposer: Decomposer, embed: Embed) -> Sequence[LooksAt]:
+        """Both where groups can choose. Else the user's, or the one whose core holds most of the object."""
+        if self._task.looks_at:
+            return [self._task.looks_at]
+        if self._task.grouped:
+            return ["object", "shortcut"]
+        if self.anchor is None:
+            return ["object"]
+        rows, images, objects = self._anchored
+        looked_at = decomposer.masks(rows, images, lambda masked: self._engine.classifier.head(embed(masked)))
+        return ["object" if 2 * (looked_at & objects).sum() >= objects.sum() else "shortcut"]
+
+    @cached_property
+    def _anchored(self) -> tuple[Tensor, Tensor, Tensor]:
+        assert self.anchor
+        rows = self._shuffle(self._own_tiers)[: self._block_size] if self._own else self.sample
+        (images,) = self._engine.stream(self._task.train.sources, [rows])
+        return rows, images, self.anchor.masks(rows, images, self._engine.classifier.logits)
+
+    @cached_property
+    def _own_tiers(self) -> Tensor:
+        masked = torch.tensor([path is not None for path in self._task.train.masks])
+        return self._low_loss(masked, self._task.settings.most_images)
+
+    @cached_property
+    def _own(self) -> Own | None:
+        if not any(self._task.train.masks):
+            return None
+        if not self._spans_two_classes(self._own_tiers):
+            self._engine.tracker.note("The masks are not used, as composing needs masked images of two classes.")
+            return None
+        return Own(self._task.train.masks, self._engine.classifier.preprocessing)
+
+    @cached_property
+    def _foreground(self) -> Foreground | None:
+        if not self._task.settings.foreground:
+            return None
+        try:
+            return Foreground(self._engine, self._engine.stream(self._task.train.sources, self.sample.split(16)))
+        except InputError as error:
+            self._engine.tracker.note(f"{error}, so the repair goes on without foreground masks.")
+            return None
+
+    def _consensus(self) -> list[Consensus]:
+        engine, shares = self._engine, self._task.settings.consensus_shares
+        if not shares:
+            return []
+        batches = self._shuffled[:_CONSENSUS_SAMPLE].split(engine.batch_size)
+        mean_map = consensus_map(engine.classifier, engine.stream(self._task.train.sources, batches))
+        distinct: list[Consensus] = []
+        for cut in (Consensus.cut(mean_map, engine.classifier.preprocessing.size, share) for share in shares):
+            if all((cut.mask & each.mask).sum() < _SAME_MASK * (cut.mask | each.mask).sum() for each in distinct):
+                distinct.append(cut)
+        return distinct
+
+    def _build(
+        self, embed: Embed, tiers: Tensor, readings: Mapping[Decomposer, Sequence[LooksAt]], more_partners: int
+    ) -> Bank:
+        task = self._task
+        self._used |= {each.name: each for each in readings}
+        partners = more_partners * task.settings.partners
+        blocks = draw_blocks(tiers, task.train.labels, self._block_size, partners, task.generator)
+        with self._engine.tracker.stage("bank"):
+            return build_bank(self._engine, embed, task.train, blocks, readings, task.settings.core_alone)
+
+    def _low_loss(self, eligible: Tensor, most_images: int) -> Tensor:
+        logits, labels = self._task.train_features.logits, self._task.train.labels
+        most_per_class = max(most_images // self._task.classes, _LEAST_PER_CLASS)
+        tiers = torch.full_like(labels, UNUSED)
+        tiers[eligible] = low_loss_tiers(logits[eligible], labels[eligible], self.shares, most_per_class)
+        return tiers
+
+    def _spans_two_classes(self, tiers: Tensor) -> bool:
+        return len(self._task.train.labels[tiers != UNUSED].unique()) > 1
+
+    def _shuffle(self, tiers: Tensor) -> Tensor:
+        rows = (tiers != UNUSED).nonzero()[:, 0]
+        return rows[torch.randperm(len(rows), generator=self._task.generator)]

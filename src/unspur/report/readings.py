@@ -1,0 +1,49 @@
+"""A picture of what each reading of the masks would keep, by which a user can settle `--looks-at`."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import torch
+from PIL import Image, ImageDraw
+from torch import Tensor
+from torchvision.transforms.functional import to_pil_image
+
+from unspur.dac.bank import Masks
+from unspur.data.images import decode
+from unspur.data.rows import Split
+from unspur.engine.runner import Engine
+
+FILE_NAME = "readings.png"
+_IMAGES, _HEIGHT, _WIDEST, _CAPTION, _GAP = 8, 112, 168, 30, 6
+_VEIL = torch.tensor([200.0, 0.0, 200.0]).view(3, 1, 1)
+
+
+def save_readings(engine: Engine, train: Split, masks: Masks, folder: Path) -> None:
+    rows = masks.examples[:_IMAGES]
+    (images,) = engine.stream(train.sources, [rows])
+    cores = {
+        "Training images. Below, the right reading leaves the object clear and veils the shortcut.": torch.tensor(True)
+    }
+    for decomposer in masks.attributions:
+        looked_at = decomposer.masks(rows, images, masks.predict).cpu()
+        cores[f"--looks-at object, {decomposer.name} masks"] = looked_at
+        cores[f"--looks-at shortcut, {decomposer.name} masks"] = ~looked_at
+    cores[f"What this run took for the object: {masks.decomposer.name} masks"] = masks.cores(rows, images).cpu()
+    pixels = torch.stack([engine.classifier.preprocessing.pixels(decode(train.sources[row])) for row in rows])
+    _sheet({title: torch.where(core, pixels, 0.3 * pixels + 0.6 * _VEIL).byte() for title, core in cores.items()}).save(
+        folder / FILE_NAME
+    )
+
+
+def _sheet(strips: Mapping[str, Tensor]) -> Image.Image:
+    """Each strip of images (B, 3, H, W) under its title."""
+    height, width = next(iter(strips.values())).shape[2:]
+    tile = min(round(_HEIGHT * width / height), _WIDEST), _HEIGHT
+    size = max(_IMAGES * (tile[0] + _GAP) + _GAP, 700), len(strips) * (_CAPTION + _HEIGHT) + _GAP
+    sheet = Image.new("RGB", size, "white")
+    for line, (title, images) in enumerate(strips.items()):
+        top = line * (_CAPTION + _HEIGHT) + _CAPTION
+        ImageDraw.Draw(sheet).text((_GAP, top - 20), title, "black", font_size=15)
+        for column, image in enumerate(images):
+            sheet.paste(to_pil_image(image).resize(tile), (_GAP + column * (tile[0] + _GAP), top))
+    return sheet

@@ -1,0 +1,137 @@
+"""The default method end to end, with all, few or no group labels."""
+
+import csv
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from conftest import COLOURS, write_table
+from PIL import Image
+from safetensors.torch import load_file
+
+import unspur
+from unspur import DacSettings, InputError
+
+COLUMNS = ("path", "label", "group", "split", "mask")
+
+
+def same_weights(one, other):
+    first, second = (load_file(folder / "model.safetensors") for folder in (one, other))
+    return all(torch.equal(value, second[key]) for key, value in first.items())
+
+
+@pytest.fixture(scope="module")
+def skewed(rows):
+    """A fifth of validation is of the rare groups, and only the test split says which."""
+    val = [row for index, row in enumerate(rows[360:540]) if index // 3 % 3 == 0 or index < 24]
+    return [row | {"group": ""} for row in rows[:360] + val] + rows[540:]
+
+
+@pytest.fixture(scope="module")
+def lower_half(tmp_path_factory):
+    path = tmp_path_factory.mktemp("mask") / "lower.png"
+    Image.fromarray((np.mgrid[:96, :64][0] >= 48).astype(np.uint8)).save(path)
+    return path
+
+
+def test_every_method_is_compared_with_the_original(repaired):
+    compared = repaired.selection["cross_validated"]
+    assert list(compared) == ["dac", "dac+groups", "dfr", "evals", "balanced", "original"]
+    assert compared["original"]["worst_group"] == pytest.approx(repaired.validation.before.worst.accuracy)
+    assert not {"balanced", "original"} & set(repaired.selection["winners"])
+    assert repaired.labels_used["selection"] == "validation classes and groups"
+
+
+def test_costly_masks_are_skipped_when_cheap_ones_are_good(repaired):
+    assert not {"fine", "foreground"} & repaired.selection["dac"]["decomposers"].keys()
+
+
+@pytest.mark.parametrize("method", ["dfr", "evals"])
+def test_a_named_method_returns_its_own_head(table, start, tmp_path, method):
+    result = unspur.repair(table, start, tmp_path, method=method)
+    assert result.selection["winners"] == [method]
+    assert result.after.group_balanced > result.before.group_balanced + 0.2
+
+
+@pytest.mark.parametrize("grouped", [True, False])
+def test_a_model_without_a_shortcut_is_kept(rows, pretrained, tmp_path, grouped):
+    fair = [row | {"split": "train"} for row in rows[540:]] + [
+        row | {"group": row["group"] * grouped} for row in rows[360:540]
+    ]
+    table = write_table(tmp_path / "t.csv", fair)
+    start = unspur.train(table, pretrained, tmp_path / "start", epochs=10, learning_rate=0.002, device="cpu")
+    result = unspur.repair(table, start.out, tmp_path / "out")
+    assert result.outcome == "original kept"
+    assert same_weights(start.out / "model", result.out / "model")
+
+
+def test_without_groups_they_are_inferred_and_the_user_gets_ways_to_check(skewed, table, start, looks_at, tmp_path):
+    for row in skewed[:-180]:
+        (tmp_path / "data" / row["split"] / row["label"]).mkdir(parents=True, exist_ok=True)
+        shutil.copy(row["path"], tmp_path / "data" / row["split"] / row["label"])
+    result = unspur.repair(tmp_path / "data", start, tmp_path / "out", looks_at=looks_at)
+    assert (result.outcome, result.selection["dac"]["basis"]) == ("unverified", "inferred groups")
+    assert unspur.evaluate(table, result.out).scores.worst.accuracy > 0.7
+    assert Image.open(result.out / "readings.png").height > 400
+
+    truth = {row["path"].name: row["group"] for row in csv_rows(table)}
+    wanted = csv_rows(result.out / "to_tag.csv")
+    usual = dict(zip(("across", "checked", "down"), COLOURS, strict=True))
+    assert sum(truth[row["path"].name] != usual[row["label"]] for row in wanted[:15]) >= 13
+    tags = write_table(tmp_path / "tags.csv", [row | {"group": truth[row["path"].name]} for row in wanted[:40]])
+    with pytest.raises(InputError, match="is empty"):
+        unspur.repair(tmp_path / "data", start, tmp_path / "again", groups=result.out / "to_tag.csv")
+    again = unspur.repair(tmp_path / "data", start, tmp_path / "again", groups=tags)
+    assert "the groups of 40 images" in again.labels_used["selection"]
+    assert unspur.evaluate(table, again.out).scores.worst.accuracy > 0.7
+    assert not (again.out / "to_tag.csv").exists()
+
+
+def csv_rows(path):
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        return [row | {"path": path.parent / row["path"]} for row in csv.DictReader(file)]
+
+
+def test_a_wrong_reading_leaves_the_original(skewed, start, looks_at, tmp_path):
+    (wrong,) = {"object", "shortcut"} - {looks_at}
+    settings = DacSettings(fine=False, foreground=False)
+    result = unspur.repair(
+        write_table(tmp_path / "t.csv", skewed), start, tmp_path / "out", looks_at=wrong, settings=settings
+    )
+    assert result.outcome == "original kept"
+
+
+def test_own_masks_say_where_the_object_is(command, skewed, start, lower_half, tmp_path):
+    masked = [row | {"mask": lower_half if index < 120 else ""} for index, row in enumerate(skewed)]
+    status, out, _ = command(
+        "repair", write_table(tmp_path / "t.csv", masked, COLUMNS), "--model", start, "--out", tmp_path / "out"
+    )
+    assert status == 0
+    assert "assumed to be the core, and to be what your masks mark" in out
+    assert unspur.evaluate(tmp_path / "t.csv", tmp_path / "out").scores.worst.accuracy > 0.7
+
+
+def test_own_masks_repair_a_shortcut_that_validation_never_contradicts(rows, start, lower_half, tmp_path):
+    val = [row | {"group": ""} for index, row in enumerate(rows[360:540]) if index // 3 % 3 == 0]
+    table = write_table(
+        tmp_path / "t.csv", [row | {"mask": lower_half} for row in rows[:360]] + val + rows[540:], COLUMNS
+    )
+    result = unspur.repair(table, start, tmp_path / "out")
+    assert result.selection["dac"]["basis"] == "no rare images"
+    assert result.labels_used["fitting"] == "training classes and masks"
+    assert result.after.worst.accuracy > 0.7
+
+
+def test_a_mask_of_another_shape_is_refused(rows, start, tmp_path):
+    Image.new("L", (48, 32)).save(tmp_path / "turned.png")
+    table = write_table(tmp_path / "t.csv", [rows[0] | {"mask": "turned.png"}, *rows[1:]], COLUMNS)
+    with pytest.raises(InputError, match=r"shape: .*turned\.png"):
+        unspur.repair(table, start, tmp_path / "out")
+
+
+def test_without_dino_the_repair_goes_on(skewed, start, tmp_path, monkeypatch):
+    monkeypatch.setattr("unspur.models.foreground.NAME", f"local-dir:{tmp_path / 'absent'}")
+    result = unspur.repair(write_table(tmp_path / "t.csv", skewed), start, tmp_path / "out")
+    assert sum("DINOv2 cannot be fetched" in note for note in result.notes) == 1
+    assert result.after.worst.accuracy >= result.before.worst.accuracy
