@@ -37,7 +37,7 @@ def lower_half(tmp_path_factory):
 
 def test_every_method_is_compared_with_the_original(repaired):
     compared = repaired.selection["cross_validated"]
-    assert list(compared) == ["dac", "dac+groups", "dfr", "evals", "balanced", "original"]
+    assert list(compared) == ["dac", "dac+groups", "dfr", "ridge", "evals", "balanced", "original"]
     assert compared["original"]["worst_group"] == pytest.approx(repaired.validation.before.worst.accuracy)
     assert not {"balanced", "original"} & set(repaired.selection["winners"])
     assert repaired.labels_used["selection"] == "validation classes and groups"
@@ -135,3 +135,23 @@ def test_without_dino_the_repair_goes_on(skewed, start, tmp_path, monkeypatch):
     result = unspur.repair(write_table(tmp_path / "t.csv", skewed), start, tmp_path / "out")
     assert sum("DINOv2 cannot be fetched" in note for note in result.notes) == 1
     assert result.after.worst.accuracy >= result.before.worst.accuracy
+
+
+def test_a_fine_tuned_backbone_is_what_gets_saved_and_scored(rows, start, lower_half, tmp_path):
+    table = write_table(tmp_path / "t.csv", [row | {"mask": lower_half} for row in rows], COLUMNS)
+    result = unspur.repair(table, start, tmp_path / "out", fine_tune=True, settings=DacSettings(fine_tune_epochs=20))
+    before, after = (load_file(folder / "model.safetensors") for folder in (start, result.out / "model"))
+    assert (result.selection["fine_tuning"]["kept"], result.selection["fine_tuning"]["masks"]) == (True, "own")
+    assert not torch.equal(before["conv1.0.weight"], after["conv1.0.weight"])
+    assert result.after.worst.accuracy > 0.9
+    assert result.after == unspur.evaluate(table, result.out).scores
+    assert result.before == unspur.evaluate(table, start).scores
+    assert (result.out / "model.onnx").exists()
+
+
+def test_fine_tuning_that_does_not_gain_leaves_the_backbone(table, start, tmp_path, monkeypatch):
+    monkeypatch.setattr("unspur.methods.fine_tune._RATE_FACTOR", 3000)
+    result = unspur.repair(table, start, tmp_path, fine_tune=True, settings=DacSettings(fine_tune_epochs=1))
+    before, after = (load_file(folder / "model.safetensors") for folder in (start, result.out / "model"))
+    assert not result.selection["fine_tuning"]["kept"]
+    assert {key for key in before if not torch.equal(before[key], after[key])} == {"fc.weight", "fc.bias"}

@@ -87,7 +87,7 @@ def test_levelling_undoes_a_bias_towards_one_class(generator):
 def test_the_blend_leaves_out_a_loser_and_weighs_winners_alike_whatever_their_scale(generator):
     validation = core_and_shortcut(generator)
     methods = [heads_along(*[direction] * 16) for direction in ([0.25, 0.005], [0, 1], [4, -0.08])]
-    blended = blend(validation, methods, [False] * 3)
+    blended = blend(validation, methods, [False] * 3, torch.zeros(OUTER, 800, 2))
     assert blended.winners[:, 0].tolist() == [True, False, True]
     assert abs(blended.heads.weight[0, 1, 1] / blended.heads.weight[0, 1, 0]) < 0.005
 

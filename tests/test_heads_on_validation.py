@@ -1,6 +1,5 @@
 """The parts of DFR and EVaLS."""
 
-
 import pytest
 import torch
 from sklearn.linear_model import LogisticRegression

@@ -49,7 +49,7 @@ def train(
     model: Model,
     out: Out,
     epochs: Annotated[int | None, Option(help="By default 5, or more on a small set.")] = None,
-    learning_rate: Annotated[float | None, Option(help="AdamW's peak step size. By default 0.0003.")] = None,
+    learning_rate: Annotated[float | None, Option(help="AdamW's peak step size. By default 0.0001 to 0.0003.")] = None,
     batch_size: Annotated[int | None, Option(help="By default 32.")] = None,
     seed: Seed = 0,
     checkpoint: Checkpoint = None,
@@ -78,6 +78,9 @@ def repair(
         Option(help="What the starting model attends to. By default groups decide, or else the object is kept."),
     ] = None,
     groups: Annotated[Path | None, Option(help="A table of validation images' groups, such as to_tag.csv.")] = None,
+    fine_tune: Annotated[
+        bool, Option("--fine-tune", help="Also train the whole network on composites. Slower, and often better.")
+    ] = False,
     mask_column: Column = None,
     seed: Seed = 0,
     checkpoint: Checkpoint = None,

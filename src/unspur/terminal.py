@@ -91,7 +91,9 @@ def _explain_choice(result: "RepairResult") -> None:
     if compared := selection.get("cross_validated"):
         scores = ", ".join(f"{name} {_percent(each['worst_group'])}" for name, each in compared.items())
         _say(f"Cross-validated worst group: {scores}.")
-    _say(f"Winner: {', averaged with '.join(selection['winners'])}.")
+    winners, tuned = selection["winners"], selection.get("fine_tuning", {}).get("kept")
+    choice = winners[0] if len(winners) == 1 else f"the mean of {', '.join(winners)}"
+    _say(f"Winner: {choice}{', on the fine-tuned backbone' if tuned else ''}.")
     _say(f"Rule: {selection['rule']}.")
     _say(f"Labels that fitted it: {result.labels_used['fitting']}. That chose it: {result.labels_used['selection']}.")
     if any(name.startswith("dac") for name in selection["winners"]):

@@ -25,8 +25,10 @@ from unspur.engine.runner import Engine, Features, pick_device, seeded
 from unspur.errors import InputError, listing
 from unspur.evaluation.groups import groups_can_choose
 from unspur.evaluation.scores import margins, score
+from unspur.methods.auto import ON_VALIDATION
 from unspur.methods.dac_settings import DacSettings
 from unspur.methods.erm import ErmSettings, erm
+from unspur.methods.fine_tune import train_further
 from unspur.methods.registry import METHODS, Method
 from unspur.methods.task import Fit, Task
 from unspur.models import files
@@ -43,6 +45,7 @@ def repair(
     method: str = "auto",
     looks_at: LooksAt | None = None,
     groups: PathLike | None = None,
+    fine_tune: bool = False,
     settings: DacSettings | None = None,
     checkpoint: PathLike | None = None,
     classes: Sequence[str] | None = None,
@@ -57,9 +60,9 @@ def repair(
     """Repair `model`, and save it with the evidence in the new folder `out`. The caller's model is not changed.
 
     `looks_at` says what the starting model attends to, "object" or "shortcut". `groups` is a table that tags some
-    validation images. docs/reference.md describes the other options.
+    validation images. `fine_tune` also trains the whole network. docs/reference.md describes the other options.
     """
-    chosen = _method(method, looks_at, settings)
+    chosen = _method(method, looks_at, fine_tune, settings)
     settings = settings or DacSettings()
     tracker, where, folder = Tracker(progress), pick_device(device), Path(out).expanduser()
     with staged(folder) as staging, seeded(seed, where):
@@ -98,25 +101,30 @@ def repair(
         with tracker.stage("export"):
             graph = trace_backbone(start)
         generator = torch.Generator().manual_seed(seed)
-        task = Task(
-            engine, graph, splits.train.without_groups(), splits.val, val_features, settings, looks_at, generator
-        )
+        train = splits.train.without_groups()
+        task = Task(engine, graph, train, splits.val, val_features, settings, looks_at, generator, fine_tune)
         fit = chosen.fit(task)
         if not task.grouped:
             _ask_for_groups(task, fit, staging)
+        final, val_after = task, fit.validation.cross_validated(fit.heads)
+        if fine_tune:
+            final, fit, val_after = train_further(task, fit)
 
         repaired = start
-        if not fit.keeps_original:
+        if fit.keeps_original:
+            val_after = val_features.logits
+        else:
             history = start.history.including(fitted=splits.train.digests, selected=splits.val.digests)
-            repaired = replace(start.with_head(fit.validation.calibrated(fit.heads)), history=history)
-        reloaded, delivered = deliver(repaired, graph, splits.val, staging, where, tracker)
+            backbone = start if final is task else final.engine.on_cpu()
+            repaired = replace(backbone.with_head(fit.validation.calibrated(fit.heads)), history=history)
+        reloaded, delivered = deliver(repaired, final.graph, splits.val, staging, where, tracker)
         test = None
         if splits.test:
             with tracker.stage("scoring"):
                 after = delivered.features(splits.test.sources, "Test images")
-            # Only the head changed, so one pass through the reloaded model gives both scores.
-            test = _compare(splits.test, start.head(after.embeddings), after.logits, splits, "test")
-        val_after = val_features.logits if fit.keeps_original else fit.validation.cross_validated(fit.heads)
+                # Where only the head changed, one pass through the reloaded model gives both scores.
+                before = after if final is task else engine.features(splits.test.sources, "Test images, before")
+            test = _compare(splits.test, start.head(before.embeddings), after.logits, splits, "test")
         result = RepairResult(
             out=folder,
             model=reloaded.network,
@@ -126,7 +134,8 @@ def repair(
             ),
             selection={"winners": fit.winners, "rule": fit.rule} | fit.record,
             settings=describe_model(model, checkpoint, start)
-            | {"method": method, "looks_at": looks_at, "trained_first": trains_first, "device": str(where)}
+            | {"method": method, "looks_at": looks_at, "fine_tune": fine_tune}
+            | {"trained_first": trains_first, "device": str(where)}
             | (asdict(settings) if chosen.composes else {}),
             seed=seed,
             data=describe_data(found, splits),
@@ -138,13 +147,15 @@ def repair(
     return result
 
 
-def _method(name: str, looks_at: LooksAt | None, settings: DacSettings | None) -> Method:
+def _method(name: str, looks_at: LooksAt | None, fine_tune: bool, settings: DacSettings | None) -> Method:
     if name not in METHODS:
         raise InputError(f"There is no method {name!r}; choose one of {listing(METHODS)}.")
     if looks_at not in (None, *get_args(LooksAt)):
         raise InputError(f"--looks-at must be object or shortcut, not {looks_at!r}.")
     if not METHODS[name].composes and (looks_at or settings):
         raise InputError(f"{name} makes no composites, so leave out {'--looks-at' if looks_at else 'the settings'}.")
+    if fine_tune and name != "auto":
+        raise InputError(f"--fine-tune goes with --method auto, as {name} changes the last layer alone.")
     return METHODS[name]
 
 
@@ -197,10 +208,11 @@ def _labels_used(task: Task, fit: Fit) -> dict[str, str]:
     else:
         validation = "validation classes and groups"
     fitting = []
-    if {"dac", "dac-c", "dac+groups", "balanced"}.intersection(fit.winners):
+    tuned = fit.record.get("fine_tuning", {}).get("kept")
+    if tuned or {"dac", "dac-c", "dac+groups", "balanced"}.intersection(fit.winners):
         own_masks = fit.masks is not None and fit.masks.decomposer.name == "own"
         fitting.append("training classes" + " and masks" * own_masks)
-    if {"dac+groups", "dfr", "evals"}.intersection(fit.winners):
+    if {"dac+groups", *ON_VALIDATION}.intersection(fit.winners):
         fitting.append(validation)
     return {
         "fitting": "; ".join(fitting) or "none",

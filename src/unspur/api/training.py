@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 
 from unspur.api.delivery import deliver, describe_data, describe_model
@@ -16,7 +16,7 @@ from unspur.data.splits import divide
 from unspur.data.survey import survey, typical_size
 from unspur.engine.runner import pick_device, seeded
 from unspur.evaluation.scores import score
-from unspur.methods.erm import ErmSettings, erm
+from unspur.methods.erm import ErmSettings, erm, usual_rate
 from unspur.models import files
 from unspur.models.anatomy import probe
 from unspur.models.classifier import Classifier
@@ -36,7 +36,7 @@ def train(
     std: files.Statistic | None = None,
     columns: Mapping[str, str] | None = None,
     epochs: int | None = None,
-    learning_rate: float = ErmSettings.learning_rate,
+    learning_rate: float | None = None,
     batch_size: int = ErmSettings.batch_size,
     seed: int = 0,
     device: str | None = None,
@@ -81,7 +81,8 @@ def train(
             scores=None if logits is None else score(scored, logits.argmax(1), splits.train),
             scored_on=scored_on if scored else None,
             settings=describe_model(model, checkpoint, trained)
-            | asdict(replace(settings, epochs=settings.epochs_for(len(splits.train))))
+            | asdict(settings)
+            | {"epochs": settings.epochs_for(len(splits.train)), "learning_rate": learning_rate or usual_rate(trained)}
             | {"device": str(where)},
             seed=seed,
             data=describe_data(found, splits),

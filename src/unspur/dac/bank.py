@@ -9,6 +9,7 @@ from torch import Tensor
 
 from unspur.dac.compose import compose, mean_colour
 from unspur.dac.decomposers import Decomposer, Predict
+from unspur.dac.foreground import Foreground
 from unspur.dac.masking import is_usable
 from unspur.dac.pairs import Block
 from unspur.data.rows import Split
@@ -63,6 +64,8 @@ class Masks:
     """Some of the training rows that it composed, shuffled."""
     attributions: Sequence[Decomposer]
     """The decomposers that mark where the model looks, to which `looks_at` applies."""
+    teacher: Foreground | None
+    """DINOv2, if the whole network is to be trained."""
 
     def cores(self, rows: Tensor, images: Tensor) -> Tensor:
         return as_core(self.decomposer.masks(rows, images, self.predict), self.looks_at)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from unspur.dac.decomposers import Predict
@@ -12,7 +13,7 @@ from unspur.engine.runner import Engine
 from unspur.models.foreground import Dino
 
 _RIDGE = 0.01
-_TIGHTNESS = 0.4
+_TIGHTNESS = 0.5
 
 
 class Foreground:
@@ -22,6 +23,7 @@ class Foreground:
 
     def __init__(self, engine: Engine, sample: Iterable[Tensor]) -> None:
         self._dino, self._engine = Dino(engine.device), engine
+        self._latest: tuple[Tensor, tuple[Tensor, Tensor]] | None = None
         features, attention = (torch.cat(parts) for parts in zip(*map(self._patches, sample), strict=True))
         attended = (attention > valleys(attention)).flatten().float()
         centred = features.flatten(0, 2) - features.mean((0, 1, 2))
@@ -32,7 +34,18 @@ class Foreground:
         # Cut tightly, since a rim of the old background would carry the shortcut along with the object.
         return above_valley(self._patches(images)[0] @ self._probe, (images.shape[2], images.shape[3]), _TIGHTNESS)
 
+    def describe(self, images: Tensor, cores: Tensor) -> Tensor:
+        """DINOv2's features (B, D) of the images' cores: their patches' mean, weighted by attention."""
+        features, attention = self._patches(images)
+        weights = F.adaptive_avg_pool2d(cores.float(), (features.shape[1], features.shape[2]))[:, 0] * attention.exp()
+        return F.normalize((features * weights[..., None]).sum((1, 2)))
+
     def _patches(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        if self._latest is None or self._latest[0] is not images:  # a batch is often masked and then described
+            self._latest = images, self._run(images)
+        return self._latest[1]
+
+    def _run(self, images: Tensor) -> tuple[Tensor, Tensor]:
         preprocessing = self._engine.classifier.preprocessing
         mean, std = (images.new_tensor(values).view(-1, 1, 1) for values in (preprocessing.mean, preprocessing.std))
         with mixed_precision(images.device):

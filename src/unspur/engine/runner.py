@@ -70,6 +70,12 @@ class Engine:
         height, width = classifier.preprocessing.size
         self.batch_size = min(max(_PIXELS_PER_BATCH[device.type] // (height * width), 1), _LARGEST_BATCH)
 
+    def on_cpu(self) -> Classifier:
+        """A copy of the classifier, fit to be saved."""
+        classifier = self.classifier.copy()
+        classifier.network.to("cpu", memory_format=torch.contiguous_format)
+        return classifier
+
     def stream(self, sources: Sequence[Source], batches: Iterable[Tensor] | None = None) -> Iterator[Tensor]:
         """Normalised images on the device: for each tensor of indices, or all in order. Few are held at a time."""
         preprocessing = self.classifier.preprocessing

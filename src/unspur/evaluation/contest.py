@@ -26,15 +26,20 @@ class Blend:
     """Bool (methods, OUTER)."""
 
 
-def blend(validation: Validation, methods: Sequence[Head], fitted_on_validation: Sequence[bool]) -> Blend:
+def blend(
+    validation: Validation, methods: Sequence[Head], on_validation_alone: Sequence[bool], holder: Tensor
+) -> Blend:
     """The mean of the methods within half a standard error of the best, each first scaled to true probabilities.
 
     A head that rests on validation alone varies far more with the luck of the sample, so it starts that much behind.
+    A method with under half of the best gain over the holder's logits (OUTER, N, K) is out, however wide the errors.
     """
     views = validation.views[:OUTER]
     logits = torch.stack([validation.held_out(heads) for heads in methods])
     scores, errors = validation.rate(logits, views)
-    scores = scores - _MARGIN_IN_ERRORS * errors * torch.tensor(fitted_on_validation)[:, None]
+    top = scores.amax(0)
+    weak = scores < torch.minimum(top, (top + validation.rate(holder, views)[0]) / 2)
+    scores = (scores - _MARGIN_IN_ERRORS * errors * torch.tensor(on_validation_alone)[:, None]).where(~weak, -torch.inf)
     best = scores.argmax(0, keepdim=True)
     winners = scores >= (scores - _MARGIN_IN_ERRORS * errors).gather(0, best)
     shares = (winners / winners.sum(0) * validation.temperature(logits, views))[:, :, None]

@@ -8,7 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-_LEAST_FIRMNESS = 0.15
+_LEAST_FIRMNESS = 0.12
+_STANDARD_ERRORS = 1.5
 _LEAST_CONTRADICTIONS = 3
 _NEAR_CHANCE = 0.7
 _NEARLY_NONE = 0.02
@@ -37,7 +38,8 @@ def firmness(margins: Tensor, classes: int) -> float:
 
     Reading the object, it errs by a little, on hard images. Reading a shortcut, it is as sure on the rare images as
     on the rest. This is the mean size of the wrong margins over that of the right ones, less the same ratio for a
-    normal distribution with as many errors: near 0 for the object, and up to 0.7 for a shortcut.
+    normal distribution with as many errors: near 0 for the object, and up to 0.7 for a shortcut. A few errors can
+    be large by luck, so it is given as a lower bound.
     """
     wrong = margins < 0
     share = wrong.float().mean()
@@ -46,7 +48,8 @@ def firmness(margins: Tensor, classes: int) -> float:
     centre = _NORMAL.icdf(1 - share)
     density = _NORMAL.log_prob(centre).exp()
     by_noise = (density / share - centre) / (centre + density / (1 - share))
-    excess = float(-margins[wrong].mean() / margins[~wrong].mean().clamp_min(1e-12) - by_noise)
+    luck = 1 + _STANDARD_ERRORS / wrong.sum().sqrt()
+    excess = float(-margins[wrong].mean() / margins[~wrong].mean().clamp_min(1e-12) - by_noise * luck)
     # Near chance, a detector has found nothing that goes with the classes, whatever the shape of its errors.
     return excess if share <= _NEAR_CHANCE * (1 - 1 / classes) else min(excess, 0.0)
 

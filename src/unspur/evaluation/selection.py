@@ -34,8 +34,8 @@ class Selector(Generic[Key]):
         self._heads: list[Head] = []
         self._scores = self._errors = torch.empty(0, len(validation.views))
 
-    def offer(self, keys: Sequence[Key], heads: Head) -> None:
-        """Consider a stack of heads, one for each key."""
+    def offer(self, keys: Sequence[Key], heads: Head) -> float:
+        """Consider a stack of heads, one for each key. Returns the best of their scores on all of validation."""
         scores, errors = self._validation.rate(heads(self._validation.embeddings)[:, None], self._validation.views)
         self._scores, self._errors = torch.cat([self._scores, scores]), torch.cat([self._errors, errors])
         needed = self._ranking().unique()
@@ -44,6 +44,7 @@ class Selector(Generic[Key]):
         all_heads = [*self._heads, *(Head(weight.clone(), bias.clone()) for weight, bias in zip(*heads, strict=True))]
         self._keys = [all_keys[index] for index in needed.tolist()]
         self._heads = [all_heads[index] for index in needed.tolist()]
+        return float(scores[:, 0].max())
 
     def choose(self) -> Choice[Key]:
         heads, averaged = [], []

@@ -97,6 +97,10 @@ class Validation:
         """Each image's logits (N, K) by the head that lacked its fold. Only the outer views' heads are needed."""
         return heads(self.embeddings)[1 + self.folds, torch.arange(len(self.folds))]
 
+    def summary(self, logits: Tensor) -> dict[str, float]:
+        accuracies = self.by_cell(logits.argmax(1) == self.labels, self.views[0])
+        return {"worst_group": float(accuracies.min()), "group_balanced": float(accuracies.mean())}
+
     def calibrated(self, heads: Head) -> Head:
         """View 0's head, scaled so that its probabilities fit the cross-validated logits. No prediction changes."""
         scale = self.temperature(self.cross_validated(heads), self.views[0])

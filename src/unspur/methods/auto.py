@@ -13,9 +13,11 @@ from unspur.methods.dac import DacFit, FlatMapsError, dac
 from unspur.methods.dac_groups import dac_with_groups
 from unspur.methods.dfr import dfr
 from unspur.methods.evals import evals
+from unspur.methods.ridge import ridge
 from unspur.methods.task import ORIGINAL, Fit, Task
 from unspur.models.classifier import Head
 
+ON_VALIDATION = ("dfr", "ridge", "evals")
 RULE = (
     "the mean of the methods within half a standard error of the best cross-validated, smoothed worst-group accuracy, "
     f"if it beats the original's in {LEAST_CONFIDENCE:.0%} of paired resamples and keeps the group-balanced average"
@@ -39,10 +41,13 @@ def auto(task: Task) -> Fit:
 
 def _contest(task: Task, validation: Validation, fits: dict[str, Fit]) -> Fit:
     with task.engine.tracker.stage("other methods"):
-        fits = fits | {method.__name__: method(task, validation) for method in (dfr, evals, balanced)}
-        blended = blend(validation, [fit.heads for fit in fits.values()], [name in ("dfr", "evals") for name in fits])
+        fits = fits | {method.__name__: method(task, validation) for method in (dfr, ridge, evals, balanced)}
         original = _original(task)
-        sure = confidence(validation, blended.logits, original(validation.embeddings), task.generator)
+        holder = original(validation.embeddings)
+        blended = blend(
+            validation, [fit.heads for fit in fits.values()], [name in ON_VALIDATION for name in fits], holder
+        )
+        sure = confidence(validation, blended.logits, holder, task.generator)
     wins = sure >= LEAST_CONFIDENCE
     (weight, bias), (old_weight, old_bias) = blended.heads, original
     heads = Head(weight.where(wins[:, None, None], old_weight), bias.where(wins[:, None], old_bias))
@@ -50,7 +55,9 @@ def _contest(task: Task, validation: Validation, fits: dict[str, Fit]) -> Fit:
     contenders = {name: fit.heads for name, fit in fits.items()} | {ORIGINAL: original}
     record: dict[str, Any] = {
         "confidence": float(sure[0]),
-        "cross_validated": {name: _worst_and_mean(validation, each) for name, each in contenders.items()},
+        "cross_validated": {
+            name: validation.summary(validation.cross_validated(each)) for name, each in contenders.items()
+        },
     }
     for fit in fits.values():
         record |= fit.record
@@ -74,10 +81,3 @@ def _without_evidence(task: Task, composed: DacFit) -> Fit:
 
 def _original(task: Task) -> Head:
     return stack([task.engine.classifier.head] * OUTER)
-
-
-def _worst_and_mean(validation: Validation, heads: Head) -> dict[str, float]:
-    accuracies = validation.by_cell(
-        validation.cross_validated(heads).argmax(1) == validation.labels, validation.views[0]
-    )
-    return {"worst_group": float(accuracies.min()), "group_balanced": float(accuracies.mean())}

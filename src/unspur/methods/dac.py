@@ -9,7 +9,7 @@ from typing import Literal
 
 import torch
 
-from unspur.dac.bank import Bank
+from unspur.dac.bank import Bank, Variant
 from unspur.dac.compose import calibration_images
 from unspur.engine.fast import Embed
 from unspur.errors import InputError
@@ -24,7 +24,7 @@ from unspur.methods.task import Fit, Task
 Basis = Literal["groups", "inferred groups", "no rare images", "no shortcut found"]
 
 _SMALL_GAP, _GAP_ERRORS = 0.06, 3
-_LISTED = 64
+_OUTLINE_BONUS = {"own": 0.06, "foreground": 0.05}
 
 
 class FlatMapsError(InputError):
@@ -69,6 +69,7 @@ def _search(task: Task, source: Banks, grid: Grid, embed: Embed) -> DacFit:
         if not any(bank.working for bank in banks):
             raise FlatMapsError("Every attribution map is flat, so nothing can be masked; train the model first.")
         basis: Basis = "groups"
+        scores: dict[Variant, float] = {}
         if not task.grouped:
             detection = _detect(grid, banks, rounds)
             basis = (
@@ -81,7 +82,7 @@ def _search(task: Task, source: Banks, grid: Grid, embed: Embed) -> DacFit:
             cells = detection.cells(validation.labels) if detection.found else validation.labels
             validation = replace(validation, cells=cells)
         if detection is None or detection.found:
-            choice = _choose(grid, validation, banks, rounds)
+            choice, scores = _choose(grid, validation, banks, rounds)
             rule = f"{RULE}, on {'validation groups' if task.grouped else basis}"
         else:
             working = [bank.variants[index] for bank in banks for index in bank.working]
@@ -95,7 +96,7 @@ def _search(task: Task, source: Banks, grid: Grid, embed: Embed) -> DacFit:
         "anchor": source.anchor.name if source.anchor else None,
         "firmness": detection.firmness if detection else None,
         "best": best[0]._asdict(),
-        "averaged": [key._asdict() for key in choice.averaged[0][:_LISTED]],
+        "averaged": [key._asdict() for key in choice.averaged[0]],
         "decomposers": {
             variant.decomposer: {
                 "composites": int(bank.composed.sum()),
@@ -111,7 +112,7 @@ def _search(task: Task, source: Banks, grid: Grid, embed: Embed) -> DacFit:
         winners=["dac" if source.shares else "dac-c"],
         rule=rule,
         record={"dac": record, "precision": {"used": "fp32"}},
-        masks=source.masks(best[0].variant, embed),
+        masks=source.masks(_for_training(scores) if task.fine_tunes and scores else best[0].variant, embed),
         rarity=-detection.margins if detection and detection.found else None,
         basis=basis,
         banks=banks,
@@ -130,17 +131,30 @@ def _detect(grid: Grid, banks: list[Bank], rounds: Iterator[list[Bank]]) -> Dete
     return detect(detectors, grid.task.classes)
 
 
-def _choose(grid: Grid, validation: Validation, banks: list[Bank], rounds: Iterator[list[Bank]]) -> Choice[Candidate]:
-    """Search the banks. If the worst cell still trails the rest, add the costly ones to `banks` and search those."""
-    selector = Selector[Candidate](validation)
-    for keys, heads in grid.heads(banks):
-        selector.offer(keys, heads)
-    if _trails(validation, selector.choose()):
-        more = next(rounds, [])
+def _choose(
+    grid: Grid, validation: Validation, banks: list[Bank], rounds: Iterator[list[Bank]]
+) -> tuple[Choice[Candidate], dict[Variant, float]]:
+    """Search the banks. If the worst cell still trails the rest, add the costly ones to `banks` and search those.
+
+    Returns each variant's best score too.
+    """
+    selector, scores = Selector[Candidate](validation), dict[Variant, float]()
+
+    def search(some: list[Bank]) -> Choice[Candidate]:
+        for keys, heads in grid.heads(some):
+            scores[keys[0].variant] = max(selector.offer(keys, heads), scores.get(keys[0].variant, -1))
+        return selector.choose()
+
+    choice = search(banks)
+    if (grid.task.fine_tunes or _trails(validation, choice)) and (more := next(rounds, [])):
         banks += more
-        for keys, heads in grid.heads(more):
-            selector.offer(keys, heads)
-    return selector.choose()
+        choice = search(more)
+    return choice, scores
+
+
+def _for_training(scores: dict[Variant, float]) -> Variant:
+    """A network learns from any rim of background that a head overlooks, so outlines win if nearly as good."""
+    return max(scores, key=lambda variant: scores[variant] + _OUTLINE_BONUS.get(variant.decomposer, 0))
 
 
 def _trails(validation: Validation, choice: Choice[Candidate]) -> bool:

@@ -63,7 +63,8 @@ class Banks:
         head, decomposer = self._engine.classifier.head, self._used[variant.decomposer]
         sample = self._shuffle(self._own_tiers) if decomposer is self._own else self._shuffled
         attributions = [each for each in self._used.values() if isinstance(each, PerImage | Consensus)]
-        return Masks(decomposer, variant.looks_at, lambda masked: head(embed(masked)), sample, attributions)
+        teacher = self._foreground if self._task.fine_tunes else None
+        return Masks(decomposer, variant.looks_at, lambda masked: head(embed(masked)), sample, attributions, teacher)
 
     @cached_property
     def anchor(self) -> Decomposer | None:

@@ -24,6 +24,8 @@ class DacSettings:
     """Add the official code's third term: alpha times the loss on each core over a plain fill."""
     most_images: int = 3000
     """How many images are composed at most, shared equally among the classes but at least 50 for each."""
+    fine_tune_epochs: int = 8
+    """How long `fine_tune=True` trains the whole network."""
     low_precision: bool = True
     """Embed masked images and composites in int8 or bf16, if that passes its check."""
 
@@ -32,7 +34,9 @@ class DacSettings:
             "alphas": ("one or more positive numbers", self.alphas and min(self.alphas) > 0),
             "shares": ("one or more numbers above 0, up to 1", self.shares and all(0 < q <= 1 for q in self.shares)),
             "consensus_shares": ("between 0 and 1", all(0 < share < 1 for share in self.consensus_shares)),
-        } | {name: ("at least 1", getattr(self, name) >= 1) for name in ("epochs", "partners", "most_images")}
+        }
+        for name in ("epochs", "partners", "most_images", "fine_tune_epochs"):
+            rules[name] = ("at least 1", getattr(self, name) >= 1)
         for name, (rule, holds) in rules.items():
             if not holds:
                 raise InputError(f"DacSettings.{name} must be {rule}, not {getattr(self, name)!r}.")

@@ -34,6 +34,8 @@ class Task:
     settings: DacSettings
     looks_at: LooksAt | None
     generator: torch.Generator
+    fine_tunes: bool = False
+    """Whether the whole network will be trained next, which is worth the costly masks."""
 
     @property
     def classes(self) -> int:

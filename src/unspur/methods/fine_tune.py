@@ -1,0 +1,152 @@
+"""Beyond the last layer: train the whole network on composites, refit its head, and keep it if validation agrees."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from unspur.dac.augment import jittered, recomposed
+from unspur.dac.bank import Masks
+from unspur.dac.masking import is_usable
+from unspur.engine.mixed import mixed_precision
+from unspur.engine.runner import Engine
+from unspur.evaluation.contest import LEAST_CONFIDENCE, blend, confidence
+from unspur.evaluation.selection import levelled, stack
+from unspur.evaluation.validation import OUTER
+from unspur.methods.dfr import dfr
+from unspur.methods.erm import ErmSettings, usual_rate
+from unspur.methods.network import DivergedError, fit_network
+from unspur.methods.ridge import ridge
+from unspur.methods.task import Fit, Task
+from unspur.models.classifier import Classifier
+from unspur.models.export import trace_backbone
+
+_MOST_IMAGES = 20_000
+_BATCH_SIZE = 64
+_RATE_FACTOR, _WEIGHT_DECAY = 3, 0.05
+_SMOOTHING = 0.1
+_TEACHER_WEIGHT = 4
+_RIDGE = 0.01
+_FLIP_SAMPLE, _FLIP_TOLERANCE = 512, 0.03
+
+
+class Outcome(NamedTuple):
+    task: Task
+    """Its engine holds the backbone that the fit belongs to."""
+    fit: Fit
+    cross_validated: Tensor
+
+
+def train_further(task: Task, first: Fit) -> Outcome:
+    """`first` is the last-layer repair, whose masks and cells are used, and which stands unless it is beaten."""
+    tracker, held = task.engine.tracker, first.validation.cross_validated(first.heads)
+    if first.masks is None or not (task.grouped or first.rarity is not None):
+        tracker.note("Fine-tuning is left out, as there are no masks to compose with or no groups to check it by.")
+        return Outcome(task, first, held)
+    try:
+        with tracker.stage("fine-tuning"):
+            tuned = _train_on_composites(task, first.masks)
+    except DivergedError:
+        tracker.note("Fine-tuning diverged, so the backbone is left as it was.")
+        return Outcome(task, first, held)
+    with tracker.stage("refitting"):
+        engine = Engine(tuned, task.engine.device, tracker)
+        features = engine.features(task.val.sources, "Validation images")
+        second = replace(task, engine=engine, val_features=features)
+        validation = replace(first.validation, embeddings=features.embeddings)
+        heads = {"fine-tuned": levelled(validation, stack([tuned.head] * len(validation.views)))}
+        heads |= {method.__name__: method(second, validation).heads for method in (dfr, ridge)}
+        holder = held.expand(OUTER, -1, -1)
+        blended = blend(validation, list(heads.values()), [False, True, True], holder)
+        sure = confidence(validation, blended.logits, holder, task.generator)
+
+    # The stage was asked for, so an even chance will do against a repair. The original keeps its stricter guard.
+    wins = sure >= (LEAST_CONFIDENCE if first.keeps_original else 0.5)
+    logits = validation.cross_validated(blended.heads)
+    cross_validated = logits.where(wins[1 + validation.folds, None], held)
+    record = first.record | {
+        "fine_tuning": {"kept": bool(wins[0]), "confidence": float(sure[0]), "masks": first.masks.decomposer.name},
+        "cross_validated": first.record["cross_validated"] | {"fine-tuned": validation.summary(logits)},
+    }
+    if not wins[0]:
+        tracker.note("Fine-tuning did no better on validation, so the backbone is left as it was.")
+        return Outcome(task, replace(first, record=record), cross_validated)
+    with tracker.stage("export"):
+        second = replace(second, graph=trace_backbone(tuned))
+    winners = [name for name, won in zip(heads, blended.winners[:, 0], strict=True) if won]
+    rule = "the best heads on the fine-tuned backbone, which beat the last-layer repair in most paired resamples"
+    fit = replace(first, heads=blended.heads, validation=validation, winners=winners, rule=rule, record=record)
+    return Outcome(second, fit, cross_validated)
+
+
+def _train_on_composites(task: Task, masks: Masks) -> Classifier:
+    """Beside the classes, the network learns DINOv2's features of each core, which hold far more than a label."""
+    train, device, size = task.train, task.engine.device, task.engine.classifier.preprocessing.size
+    rows, cores, teacher = _decompose(task, masks)
+    position = torch.zeros(len(train), dtype=torch.long).index_put_((rows,), torch.arange(len(rows)))
+    class_weights = 1 / train.labels[rows].bincount(minlength=task.classes).clamp_min(1).to(device)
+    student = None if teacher is None else _regressor(task.train_features.embeddings[rows], teacher).to(device)
+    flips, engine = _flips_are_harmless(task), Engine(task.engine.classifier, device, task.engine.tracker)
+
+    def loss_of(images: Tensor, batch: Tensor) -> Tensor:
+        bits = np.unpackbits(cores[position[batch].numpy()], axis=1, count=size[0] * size[1])
+        mixed = jittered(recomposed(images, torch.from_numpy(bits).view(-1, 1, *size).bool().to(device)), flips)
+        with mixed_precision(device), engine.classifier.listening() as heard:
+            logits = engine.classifier.logits(mixed.contiguous(memory_format=torch.channels_last))
+        loss = F.cross_entropy(
+            logits.float(), train.labels[batch].to(device), class_weights, label_smoothing=_SMOOTHING
+        )
+        if student is None or teacher is None:
+            return loss
+        likeness = F.cosine_similarity(student(heard().float()), teacher[position[batch]].to(device))
+        return loss + _TEACHER_WEIGHT * (1 - likeness).mean()
+
+    settings = ErmSettings(batch_size=_BATCH_SIZE)
+    epochs, steps = task.settings.fine_tune_epochs, settings.steps_per_epoch(len(rows))
+    batches = [batch for _ in range(epochs) for batch in rows[torch.randperm(len(rows))].tensor_split(steps)]
+    rate, extra = _RATE_FACTOR * usual_rate(engine.classifier), student.parameters() if student else ()
+    return fit_network(engine, train, batches, loss_of, rate, _WEIGHT_DECAY, f"Fine-tuning, {epochs} epochs", extra)
+
+
+def _decompose(task: Task, masks: Masks) -> tuple[Tensor, np.ndarray, Tensor | None]:
+    """The training rows that have a usable core, those cores as packed bits, and DINOv2's features of them."""
+    engine, labels = task.engine, task.train.labels
+    shuffled = torch.randperm(len(labels), generator=task.generator)
+    rows = torch.cat([shuffled[labels[shuffled] == label][: _MOST_IMAGES // task.classes] for label in labels.unique()])
+    batches = rows.split(min(engine.batch_size, _BATCH_SIZE))
+    kept, packed, features = [], [], []
+    stream = engine.tracker.track(engine.stream(task.train.sources, batches), "Masking", len(rows))
+    for images, batch in zip(stream, batches, strict=True):
+        cores = masks.cores(batch, images)
+        usable = is_usable(cores).cpu()
+        kept.append(batch[usable])
+        packed.append(np.packbits(cores.cpu()[usable].flatten(1).numpy(), axis=1))
+        if masks.teacher:
+            features.append(masks.teacher.describe(images, cores).cpu()[usable])
+    teacher = F.normalize(torch.cat(features) - torch.cat(features).mean(0)) if features else None
+    return torch.cat(kept), np.concatenate(packed), teacher
+
+
+def _regressor(embeddings: Tensor, targets: Tensor) -> nn.Linear:
+    """A layer that starts as the ridge regression, so that its first gradients do not wreck the backbone."""
+    mean = embeddings.mean(0)
+    centred = embeddings - mean
+    gram = centred.T @ centred / len(centred) + (_RIDGE * centred.var() + 1e-12) * torch.eye(len(mean))
+    weight = torch.linalg.solve(gram, centred.T @ targets / len(centred)).T
+    weight = 10 * weight  # only the direction counts, and Adam's steps should be small beside the weights
+    layer = nn.Linear(*weight.shape[::-1])
+    layer.load_state_dict({"weight": weight, "bias": -weight @ mean})
+    return layer
+
+
+def _flips_are_harmless(task: Task) -> bool:
+    """A mirror changes the class of letters and arrows. If it does here, the starting model's accuracy falls."""
+    engine = task.engine
+    rows = torch.randperm(len(task.val), generator=task.generator)[:_FLIP_SAMPLE]
+    batches = engine.stream(task.val.sources, rows.split(engine.batch_size))
+    mirrored = engine.classifier.head(torch.cat([engine.embed(images.flip(3)).cpu() for images in batches]))
+    hits = [(each.argmax(1) == task.val.labels[rows]).float() for each in (task.val_features.logits[rows], mirrored)]
+    return bool((hits[0] - hits[1]).mean() <= _FLIP_TOLERANCE)
