@@ -74,7 +74,10 @@ def report(runs: list[dict], one_pass: float) -> None:
     line("Seconds: whole command", [run["wall"] for run in runs], ".1f")
     line("Peak memory, GB", [run["peak"] / 1e9 for run in runs])
     for run in runs:
-        print(f"Seed {run['seed']}, {run['selection']['precision']['used']}: {run['selection']['best']}")
+        selection = run["selection"]
+        print(f"Seed {run['seed']}:", *(selection.get(key, "") for key in ("winners", "precision")))
+        if dac := selection.get("dac"):
+            print("   ", dac["best"], list(dac["decomposers"]))
 
 
 def main() -> None:

@@ -7,9 +7,10 @@ from hypothesis import strategies as st
 from kneed import KneeLocator
 
 from unspur.dac.attribution import xgrad_cam
+from unspur.dac.augment import recomposed
 from unspur.dac.compose import compose
 from unspur.dac.decomposers import Consensus
-from unspur.dac.masking import SHARES, is_usable, knees, masks_by_share
+from unspur.dac.masking import SHARES, is_usable, knees, masks_by_share, valleys
 from unspur.dac.pairs import UNUSED, draw_blocks, low_loss_tiers
 
 seeds = st.integers(0, 10_000).map(lambda seed: torch.Generator().manual_seed(seed))
@@ -94,3 +95,23 @@ def test_every_low_loss_image_gets_partners_of_another_class_and_no_higher_tier(
         assert ((tiers[partners] != UNUSED) & (tiers[partners] <= tiers[owners])).all()
         composed += owners.tolist()
     assert sorted(composed) == (tiers != UNUSED).nonzero()[:, 0].tolist()
+
+
+@given(seeds)
+def test_the_valley_parts_a_map_with_the_least_variance_within_the_parts(generator):
+    values = torch.rand(12, generator=generator, dtype=torch.double)
+
+    def spread(high):
+        return sum(float((part - part.mean()).square().sum()) for part in (values[high], values[~high]))
+
+    best = min(spread(values > cut) for cut in values.sort().values[:-1])
+    assert spread(values > valleys(values.view(1, 3, 4)).item()) == pytest.approx(best)
+
+
+def test_recomposing_keeps_each_core_and_shows_no_other():
+    cores = torch.eye(5, dtype=torch.bool).view(5, 1, 1, 5)
+    numbers = torch.arange(1.0, 6).view(5, 1, 1, 1)
+    made = recomposed(torch.where(cores, numbers, -numbers), cores)
+    assert torch.equal(made > 0, cores)
+    assert torch.equal(made[cores], numbers.flatten())
+    assert (made != -numbers).all()

@@ -165,3 +165,10 @@ def test_unreadable_images_are_named_together(tmp_path):
     (tmp_path / "t.csv").write_text("path,label\ncut.jpg,a\ncut.png,a\nempty.png,b\ngone.png,b\n")
     with pytest.raises(InputError, match=r"4 of 4 .*cut.jpg.*cut.png.*empty.png.*gone.png \(no such file\)"):
         survey(read_data(tmp_path), Tracker())
+
+
+def test_a_class_named_train_is_not_a_split(tmp_path):
+    for name in ("bus", "train"):
+        (tmp_path / name).mkdir()
+        Image.new("RGB", (4, 4)).save(tmp_path / name / "a.png")
+    assert read_data(tmp_path).classes == ("bus", "train")

@@ -25,7 +25,8 @@ def read_mask(path: Path) -> Image.Image:
     else:
         values = np.atleast_3d(np.asarray(image if len(image.getbands()) == 1 else image.convert("RGB"))).max(2)
         # A few distinct values are labels, such as 0 and 1. Many are the soft edge of a drawing, or JPEG's noise.
-        inside = values > (0 if len(np.unique(values)) <= _MOST_LABELS else values.max() / 2)
+        labels = stored.format != "JPEG" and len(np.unique(values)) <= _MOST_LABELS
+        inside = values > (0 if labels else values.max() / 2)
     return Image.fromarray(inside).convert("L")
 
 

@@ -83,6 +83,8 @@ def _open(path: Path, columns: Mapping[str, str], required: tuple[str, ...]) -> 
         text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
         raise NotAListingError(f"{path} is not UTF-8 text; save the table as CSV UTF-8.") from error
+    if not text.strip():
+        raise NotAListingError(f"{path} is empty.")
     lines = io.StringIO(text).readlines()
     start, separator, header = _find_header(lines, {"path", _WATERBIRDS["path"], columns.get("path", "path")})
     folded = [_fold(name) for name in header]
@@ -124,7 +126,7 @@ def _find_header(lines: list[str], path_names: set[str]) -> tuple[int, str, list
     wanted = {_fold(name) for name in path_names}
     readings = [
         (number, separator, [cell.strip() for cell in cells])
-        for number, line in enumerate(lines[:_MOST_TITLE_LINES] or [""])
+        for number, line in enumerate(lines[:_MOST_TITLE_LINES])
         for separator in _SEPARATORS
         for cells in csv.reader([line[: csv.field_size_limit()]], delimiter=separator, skipinitialspace=True)
     ]
