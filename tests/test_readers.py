@@ -71,7 +71,7 @@ def test_any_label_survives_any_dialect(tmp_path_factory, labels, separator, quo
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("", "no column 'path'"),
+        ("", "is empty"),
         ("path,label\n", "lists no images"),
         ("path,species\na.png,cat\n", "no column 'label'.*'species'.*--label-column"),
         ("path,label,label\na.png,cat,dog\n", "more than one column"),
