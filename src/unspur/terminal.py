@@ -64,7 +64,7 @@ def show_repair(result: "RepairResult") -> None:
     if result.evidence and result.evidence is not result.reported:
         _show_comparison(result.evidence)
     _explain_choice(result)
-    if (result.out / "to_tag.csv").exists():
+    if _inferred(result):
         _explain_assumptions(result)
     if result.outcome == "original kept":
         _say("The original model is kept, since no repair was shown to beat it.")
@@ -86,14 +86,18 @@ def write_predictions(predictions: "Predictions") -> None:
         writer.writerow([as_text(image, "./"), as_text(label), f"{confidence:.4f}"])
 
 
+def _inferred(result: "RepairResult") -> bool:
+    return (result.out / "to_tag.csv").exists()
+
+
 def _explain_choice(result: "RepairResult") -> None:
     selection = result.selection
     if compared := selection.get("cross_validated"):
         scores = ", ".join(f"{name} {_percent(each['worst_group'])}" for name, each in compared.items())
-        _say(f"Cross-validated worst group: {scores}.")
+        _say(f"Cross-validated worst {'inferred ' * _inferred(result)}group: {scores}.")
     winners, tuned = selection["winners"], selection.get("fine_tuning", {}).get("kept")
     choice = winners[0] if len(winners) == 1 else f"the mean of {', '.join(winners)}"
-    _say(f"Winner: {choice}{', on the fine-tuned backbone' if tuned else ''}.")
+    _say(f"Winner: {choice}{', on the fine-tuned backbone' if tuned and winners != ['fine-tuned'] else ''}.")
     _say(f"Rule: {selection['rule']}.")
     _say(f"Labels that fitted it: {result.labels_used['fitting']}. That chose it: {result.labels_used['selection']}.")
     if any(name.startswith("dac") for name in selection["winners"]):
@@ -111,6 +115,8 @@ def _explain_assumptions(result: "RepairResult") -> None:
         if dac["basis"] == "no shortcut found":
             _say("Nothing outside that core behaved like a shortcut.")
         _say("readings.png shows both readings of the masks, and --looks-at picks one.")
+    if result.validation.after.plain < result.validation.before.plain:
+        _say("The plain average falls where the shortcut usually agrees with the label, as a repair gives up its help.")
     _say("To check the result, fill in the group column of to_tag.csv, and run again with --groups and that file.")
 
 

@@ -19,6 +19,7 @@ _BLOCK_SIZE = 64
 _LEAST_PER_CLASS = 50
 _COSTLY_THINNING = 4
 _COSTLY_PARTNERS = 2
+_LEAST_CELLS = 9
 _SAME_MASK = 0.97
 
 
@@ -29,6 +30,8 @@ class Banks:
         self._task, self._engine = task, task.engine
         self._block_size = min(_BLOCK_SIZE, 4 * task.engine.batch_size)
         self._used: dict[str, Decomposer] = {}
+        self._per_image = PerImage(task.train_features.maps, task.train.labels)
+        self._coarse = task.train_features.maps[0].numel() < _LEAST_CELLS
         self._everything = torch.ones(len(task.train), dtype=torch.bool)
         self._tiers = self._low_loss(self._everything, task.settings.most_images)
         if not self._spans_two_classes(self._tiers):
@@ -37,23 +40,20 @@ class Banks:
         self.sample = self._shuffled[: self._block_size]
 
     def cheap(self, embed: Embed) -> list[Bank]:
-        """The poster's masks and the consensus ones, and the user's own if there are any."""
-        task, banks = self._task, []
-        if self._own:
-            banks.append(self._build(embed, self._own_tiers, {self._own: ["object"]}, 1))
+        """The user's own masks, the consensus ones, and the poster's unless the last block has too few cells."""
+        banks = [self._build(embed, self._own_tiers, {self._own: ["object"]}, 1)] if self._own else []
         with self._engine.tracker.stage("masks"):
-            per_image = PerImage(task.train_features.maps, task.train.labels)
-            decomposers: list[Decomposer] = [per_image, *self._consensus()]
+            decomposers: list[Decomposer] = [*([] if self._coarse else [self._per_image]), *self._consensus()]
             readings = {each: self._readings(each, embed) for each in decomposers}
-        return [*banks, self._build(embed, self._tiers, readings, 1)]
+        return [*banks, self._build(embed, self._tiers, readings, 1)] if readings else banks
 
     def costly(self, embed: Embed) -> list[Bank]:
-        """The fine and the foreground masks, on fewer images with more partners each."""
-        readings: dict[Decomposer, Sequence[LooksAt]] = {}
+        """The remaining masks, on fewer images with more partners each."""
+        decomposers: list[Decomposer] = [self._per_image] if self._coarse else []
+        if self._task.settings.fine:
+            decomposers.append(Fine(self._engine.classifier))
         with self._engine.tracker.stage("masks"):
-            if self._task.settings.fine:
-                fine = Fine(self._engine.classifier)
-                readings[fine] = self._readings(fine, embed)
+            readings = {each: self._readings(each, embed) for each in decomposers}
             if self._foreground:
                 readings[self._foreground] = ["object"]
         tiers = self._low_loss(self._everything, self._task.settings.most_images // _COSTLY_THINNING)
