@@ -155,3 +155,14 @@ def test_fine_tuning_that_does_not_gain_leaves_the_backbone(table, start, tmp_pa
     before, after = (load_file(folder / "model.safetensors") for folder in (start, result.out / "model"))
     assert not result.selection["fine_tuning"]["kept"]
     assert {key for key in before if not torch.equal(before[key], after[key])} == {"fc.weight", "fc.bias"}
+
+
+@pytest.mark.parametrize("fault", ["empty", "one class"])
+def test_masks_that_cannot_be_used_vouch_for_nothing(rows, start, lower_half, tmp_path, fault):
+    Image.new("L", (32, 48)).save(tmp_path / "black.png")
+    mask = {"empty": lambda row: "black.png", "one class": lambda row: lower_half if row["label"] == "down" else ""}
+    val = [row | {"group": ""} for index, row in enumerate(rows[360:540]) if index // 3 % 3 == 0]
+    table = write_table(tmp_path / "t.csv", [row | {"mask": mask[fault](row)} for row in rows[:360]] + val, COLUMNS)
+    result = unspur.repair(table, start, tmp_path / "out", settings=DacSettings(foreground=False))
+    assert result.outcome == "original kept"
+    assert any("masks are not used" in note for note in result.notes)

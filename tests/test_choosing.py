@@ -1,5 +1,7 @@
 """Selection, inferred groups and the contest, on made-up embeddings whose truth is known."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 from hypothesis import given
@@ -97,7 +99,25 @@ def test_only_a_real_gain_unseats_the_holder(generator):
     core, leaning = (stack([each] * OUTER)(validation.embeddings)[:, 0] for each in map(heads_along, ([1, 0], [1, 1])))
     assert (confidence(validation, core, leaning, generator) > LEAST_CONFIDENCE).all()
     assert (confidence(validation, leaning, core, generator) == 0).all()
-    assert (confidence(validation, core, core, generator) == 0).all()
+    assert (confidence(validation, core, core, generator) < 0.6).all()
+
+
+def test_a_cell_of_one_image_is_no_proof(generator):
+    labels, cells = torch.arange(201) % 2, torch.cat([torch.arange(200) % 2, torch.tensor([2])])
+    right = 5.0 * torch.eye(2)[labels].expand(OUTER, -1, -1)
+    wrong_once = torch.cat([right[:, :200], right[:, 200:].flip(2)], 1)
+    assert confidence(validation_of(right[0], labels, cells), right, wrong_once, generator)[0] < 0.9
+
+
+@pytest.mark.parametrize("noise", [1, 3, 30])
+def test_damage_does_not_pass_for_a_repair_of_wrong_labels(generator, noise):
+    truth, flipped = torch.arange(240) % 2, torch.arange(240) < 6
+    validation = replace(
+        validation_of(torch.zeros(240, 1), truth ^ flipped, 2 * (truth ^ flipped) + flipped), inferred=True
+    )
+    sound = 3.0 * torch.eye(2)[truth].expand(OUTER, -1, -1)
+    damaged = (sound + noise * torch.randn(240, 2, generator=generator) for _ in range(20))
+    assert all(confidence(validation, each, sound, generator)[0] < LEAST_CONFIDENCE for each in damaged)
 
 
 def test_a_shortcut_errs_firmly_and_a_core_or_a_coin_does_not(generator):

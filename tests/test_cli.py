@@ -59,7 +59,7 @@ def test_names_stay_text_in_csv_and_on_the_terminal(command, rows, start, tmp_pa
         (lambda rows: rows[::3], [], "only the class 'across'"),
         (lambda rows: [row | {"label": row["label"][0]} for row in rows], [], "are not the data's"),
         (lambda rows: [row for row in rows if row["label"] != "down"], [], "no images of 'down'"),
-        (lambda rows: [row | {"group": ""} for row in rows], ["--method", "dfr"], "dfr needs validation images"),
+        (lambda rows: [row | {"group": ""} for row in rows], ["--method", "dfr"], "dfr needs validation groups"),
         (lambda rows: rows, ["--method", "evals", "--looks-at", "object"], "leave out --looks-at"),
         (lambda rows: rows, ["--groups", "gone.csv"], "gone.csv does not exist"),
         (lambda rows: rows, ["--mask-column", "outline"], "no column 'outline'"),

@@ -69,7 +69,7 @@ def show_repair(result: "RepairResult") -> None:
     if result.outcome == "original kept":
         _say("The original model is kept, since no repair was shown to beat it.")
     elif result.evidence is None:
-        _say("Unverified: no held-out images have groups, so nothing measured whether the shortcut is gone.")
+        _say("Unverified: too few held-out images have groups, so nothing measured whether the shortcut is gone.")
     else:
         before, after = (_percent(each.worst.accuracy) for each in (result.evidence.before, result.evidence.after))
         if result.outcome == "improved":

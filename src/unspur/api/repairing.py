@@ -36,6 +36,8 @@ from unspur.models.export import trace_backbone
 from unspur.report.readings import save_readings
 from unspur.tracker import Tracker, log
 
+_LEAST_TO_FIT_ON = 8
+
 
 def repair(
     data: DataLike,
@@ -160,10 +162,14 @@ def _method(name: str, looks_at: LooksAt | None, fine_tune: bool, settings: DacS
 
 
 def _check_groups(val: Split, method: str, tracker: Tracker) -> None:
+    if not METHODS[method].composes and val.labels.bincount().min() < _LEAST_TO_FIT_ON:
+        raise InputError(f"{method} fits on validation, which needs {_LEAST_TO_FIT_ON} images or more of each class.")
     if groups_can_choose(val):
         return
     if METHODS[method].needs_groups:
-        raise InputError(f"{method} needs validation images of two groups within a class; add some, or use auto.")
+        raise InputError(
+            f"{method} needs validation groups, with 5 images or more of the rarer ones; tag some, or use auto."
+        )
     if val.group_names:
         tracker.note("Validation has too few images of the rarer groups to choose by, so groups are inferred.")
 

@@ -10,6 +10,7 @@ from typing import Any, Literal
 from torch import Tensor, nn
 
 from unspur.api.output import RESULTS
+from unspur.evaluation.groups import LEAST_RARE
 from unspur.evaluation.scores import Scores
 from unspur.methods.task import ORIGINAL
 
@@ -110,8 +111,10 @@ class RepairResult(_Saved):
 
     @property
     def evidence(self) -> Comparison | None:
-        """The first comparison that has groups, and so can show a shortcut."""
-        return next((each for each in (self.test, self.validation) if each and each.after.grouped), None)
+        """The first comparison with enough images of the rarer groups to show a shortcut."""
+        return next(
+            (each for each in (self.test, self.validation) if each and each.after.rare_images >= LEAST_RARE), None
+        )
 
     @property
     def outcome(self) -> Outcome:

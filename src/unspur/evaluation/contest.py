@@ -1,7 +1,7 @@
 """Compares methods by cross-validation, averages the winners, and lets the result stand only if it beats a holder."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -13,6 +13,8 @@ from unspur.models.classifier import Head
 LEAST_CONFIDENCE = 0.85
 _MARGIN_IN_ERRORS = 0.5
 _RESAMPLES = 400
+_FEW = 3
+_LEAST_KEPT = 2 / 3
 
 
 @dataclass(frozen=True)
@@ -52,12 +54,33 @@ def confidence(validation: Validation, challenger: Tensor, holder: Tensor, gener
     """For each outer view, how sure it is that the challenger's logits (OUTER, N, K) have the better worst cell.
 
     That is the share of paired resamples of the images in which they do, or 0 if the mean over the cells falls.
+    Inferred rare cells may be mere wrong labels, which any damage to a model "repairs". So there the mean must rise
+    in each resample too, and most of the holder's accuracy must remain.
     """
-    views = validation.views[:OUTER]
+    views, cells = validation.views[:OUTER], validation.members.shape[1]
     # Exponential weights are the Bayesian bootstrap, which never leaves a small cell empty.
     resampled = torch.empty(_RESAMPLES, 1, views.shape[1]).exponential_(generator=generator) * views
-    worst, mean = [], []
+    sizes = resampled @ validation.members
+    # An imagined hit and miss keep a cell of a few images from passing for certain. They fade in a larger one.
+    doubt = (_FEW / (views.float() @ validation.members)).clamp_max(1)
+    drawn, mean = [], []
     for logits in (challenger, holder):
-        worst.append(soft_minimum(validation.by_cell(validation.smoothed_hits(logits, views), resampled)))
+        hit, miss = torch.empty(2, _RESAMPLES, 1, cells).exponential_(generator=generator) * doubt
+        hits = (validation.smoothed_hits(logits, views) * resampled) @ validation.members
+        drawn.append(((hits + hit) / (sizes + hit + miss)).where(sizes > 0, torch.nan))
         mean.append(validation.by_cell(logits.argmax(-1) == validation.labels, views).nanmean(-1))
-    return (worst[0] > worst[1]).float().mean(0) * (mean[0] >= mean[1])
+    better = (soft_minimum(drawn[0]) > soft_minimum(drawn[1])) & (mean[0] >= mean[1])
+    if validation.inferred:
+        better &= drawn[0].nanmean(-1) > drawn[1].nanmean(-1)
+        better &= keeps_accuracy(validation, challenger, holder, views)
+    return better.float().mean(0)
+
+
+def keeps_accuracy(validation: Validation, challenger: Tensor, holder: Tensor, counted: Tensor) -> Tensor:
+    """Whether the challenger keeps two thirds of the holder's lead over chance, with every class weighing the same."""
+    by_class = replace(validation, cells=validation.labels)
+    new, old = (
+        by_class.by_cell(logits.argmax(-1) == validation.labels, counted).nanmean(-1) - 1 / logits.shape[-1]
+        for logits in (challenger, holder)
+    )
+    return new >= _LEAST_KEPT * old

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from unspur.data.rows import NO_GROUP, Split
 
-_LEAST_RARE = 5
+LEAST_RARE = 5
 
 
 def cells(split: Split) -> Tensor:
@@ -29,7 +29,7 @@ def has_groups(split: Split) -> bool:
 
 def groups_can_choose(split: Split) -> bool:
     """Whether groups divide the classes by enough images to tell a repair from its opposite."""
-    return _outside_largest_groups(split) >= _LEAST_RARE
+    return _outside_largest_groups(split) >= LEAST_RARE
 
 
 def _outside_largest_groups(split: Split) -> int:

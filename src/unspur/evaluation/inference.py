@@ -56,6 +56,8 @@ def firmness(margins: Tensor, classes: int) -> float:
 
 def detect(detectors: Mapping[Any, Tensor], classes: int) -> Detection:
     """Pool the margins (N,) of would-be shortcut detectors, leaving out those less than half as firm as the best."""
+    if not detectors:
+        return Detection(torch.empty(0), 0.0, [])
     margins = torch.stack(list(detectors.values()))
     unanimous = [key for key, row in detectors.items() if (row <= 0).float().mean() <= _NEARLY_NONE]
     each = torch.tensor([firmness(row, classes) for row in margins])
@@ -83,5 +85,9 @@ def complete_groups(embeddings: Tensor, labels: Tensor, groups: Tensor) -> Tenso
     _, cell, sizes = torch.stack([labels, groups])[:, tagged].unique(dim=1, return_inverse=True, return_counts=True)
     weighted = features[tagged].T / (sizes[cell] * len(sizes))
     gram = weighted @ features[tagged] + _RIDGE * torch.eye(features.shape[1])
-    guesses = (features @ torch.linalg.solve(gram, weighted @ F.one_hot(groups[tagged]).double())).argmax(1)
-    return torch.where(tagged, groups, guesses)
+    scores = features @ torch.linalg.solve(gram, weighted @ F.one_hot(groups[tagged]).double())
+    # A pair that no tag shows may not exist, and a few wrong guesses would make it the worst cell.
+    seen = torch.zeros(int(labels.max()) + 1, scores.shape[1], dtype=torch.bool)
+    seen[labels[tagged], groups[tagged]] = True
+    allowed = seen | ~seen.any(1, keepdim=True)
+    return torch.where(tagged, groups, scores.where(allowed[labels], -torch.inf).argmax(1))

@@ -39,6 +39,12 @@ class Scores:
         return min(self.groups, key=lambda group: group.accuracy)
 
     @property
+    def rare_images(self) -> int:
+        """How many images lie outside their class's largest group."""
+        largest = {group.label: group.count for group in sorted(self.groups, key=lambda group: group.count)}
+        return sum(group.count for group in self.groups) - sum(largest.values())
+
+    @property
     def group_balanced(self) -> float:
         return sum(group.accuracy for group in self.groups) / len(self.groups)
 

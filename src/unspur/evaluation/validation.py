@@ -49,6 +49,8 @@ class Validation:
     cells: Tensor
     """(N,): equal for images of one label and one group, be it given or inferred."""
     folds: Tensor
+    inferred: bool = False
+    """Whether the cells rest on no group label at all."""
 
     @cached_property
     def views(self) -> Tensor:

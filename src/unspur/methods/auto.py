@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from unspur.evaluation.contest import LEAST_CONFIDENCE, blend, confidence
+from unspur.evaluation.contest import LEAST_CONFIDENCE, blend, confidence, keeps_accuracy
 from unspur.evaluation.inference import detect
 from unspur.evaluation.scores import margins
 from unspur.evaluation.selection import stack
@@ -68,11 +68,15 @@ def _contest(task: Task, validation: Validation, fits: dict[str, Fit]) -> Fit:
 def _without_evidence(task: Task, composed: DacFit) -> Fit:
     """No cells can compare the methods. DaC stands only on the user's word about the core, and a sign of a shortcut.
 
-    A wrong word gives a head that reads the shortcut, and so errs firmly.
+    A wrong word gives a head that reads the shortcut, and so errs firmly, or one that reads nothing.
     """
-    own_margins = margins(composed.heads(task.val_features.embeddings)[0], task.val.labels)
-    vouched_for = (task.looks_at or any(task.train.masks)) and not detect({"dac": own_margins}, task.classes).found
-    if composed.basis == "no rare images" and vouched_for:
+    validation, logits = composed.validation, composed.heads(task.val_features.embeddings)[0]
+    if (
+        composed.basis == "no rare images"
+        and (task.looks_at or composed.best[0].decomposer == "own")
+        and not detect({"dac": margins(logits, validation.labels)}, task.classes).found
+        and keeps_accuracy(validation, logits, task.val_features.logits, validation.views[0])
+    ):
         rule = "DaC, since what lies outside the core gives the class away in nearly every validation image"
         return replace(composed, rule=rule)
     rule = "the original, since validation showed no rare images by which to check a repair"

@@ -3,6 +3,7 @@
 docs/method.md lists where this departs from the paper and from its code.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -24,7 +25,7 @@ from unspur.methods.task import Fit, Task
 Basis = Literal["groups", "inferred groups", "no rare images", "no shortcut found"]
 
 _SMALL_GAP, _GAP_ERRORS = 0.06, 3
-_OUTLINE_BONUS = {"own": 0.06, "foreground": 0.05}
+_OUTLINE_BONUS = 0.05
 
 
 class FlatMapsError(InputError):
@@ -112,7 +113,7 @@ def _search(task: Task, source: Banks, grid: Grid, embed: Embed) -> DacFit:
         winners=["dac" if source.shares else "dac-c"],
         rule=rule,
         record={"dac": record, "precision": {"used": "fp32"}},
-        masks=source.masks(_for_training(scores) if task.fine_tunes and scores else best[0].variant, embed),
+        masks=source.masks(_for_training(task, scores) if task.fine_tunes and scores else best[0].variant, embed),
         rarity=-detection.margins if detection and detection.found else None,
         basis=basis,
         banks=banks,
@@ -152,9 +153,11 @@ def _choose(
     return choice, scores
 
 
-def _for_training(scores: dict[Variant, float]) -> Variant:
+def _for_training(task: Task, scores: dict[Variant, float]) -> Variant:
     """A network learns from any rim of background that a head overlooks, so outlines win if nearly as good."""
-    return max(scores, key=lambda variant: scores[variant] + _OUTLINE_BONUS.get(variant.decomposer, 0))
+    covered = 2 * sum(path is not None for path in task.train.masks) > len(task.train)
+    bonus = {"foreground": _OUTLINE_BONUS, "own": 1.2 * _OUTLINE_BONUS if covered else -math.inf}
+    return max(scores, key=lambda variant: scores[variant] + bonus.get(variant.decomposer, 0))
 
 
 def _trails(validation: Validation, choice: Choice[Candidate]) -> bool:

@@ -34,7 +34,7 @@ class Banks:
         self._coarse = task.train_features.maps[0].numel() < _LEAST_CELLS
         self._everything = torch.ones(len(task.train), dtype=torch.bool)
         self._tiers = self._low_loss(self._everything, task.settings.most_images)
-        if not self._spans_two_classes(self._tiers):
+        if self._classes_among(self._tiers) < 2:
             raise InputError("DaC-C needs correctly classified images of two classes; train the model further first.")
         self._shuffled = self._shuffle(self._tiers)
         self.sample = self._shuffled[: self._block_size]
@@ -42,6 +42,9 @@ class Banks:
     def cheap(self, embed: Embed) -> list[Bank]:
         """The user's own masks, the consensus ones, and the poster's unless the last block has too few cells."""
         banks = [self._build(embed, self._own_tiers, {self._own: ["object"]}, 1)] if self._own else []
+        if banks and not banks[0].working:
+            self._engine.tracker.note("The masks are not used, as they are all empty or full.")
+            self._own = None
         with self._engine.tracker.stage("masks"):
             decomposers: list[Decomposer] = [*([] if self._coarse else [self._per_image]), *self._consensus()]
             readings = {each: self._readings(each, embed) for each in decomposers}
@@ -99,8 +102,8 @@ class Banks:
     def _own(self) -> Own | None:
         if not any(self._task.train.masks):
             return None
-        if not self._spans_two_classes(self._own_tiers):
-            self._engine.tracker.note("The masks are not used, as composing needs masked images of two classes.")
+        if self._classes_among(self._own_tiers) < self._task.classes:
+            self._engine.tracker.note("The masks are not used, as composing needs masked images of every class.")
             return None
         return Own(self._task.train.masks, self._engine.classifier.preprocessing)
 
@@ -143,8 +146,8 @@ class Banks:
         tiers[eligible] = low_loss_tiers(logits[eligible], labels[eligible], self.shares, most_per_class)
         return tiers
 
-    def _spans_two_classes(self, tiers: Tensor) -> bool:
-        return len(self._task.train.labels[tiers != UNUSED].unique()) > 1
+    def _classes_among(self, tiers: Tensor) -> int:
+        return len(self._task.train.labels[tiers != UNUSED].unique())
 
     def _shuffle(self, tiers: Tensor) -> Tensor:
         rows = (tiers != UNUSED).nonzero()[:, 0]

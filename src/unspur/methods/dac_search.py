@@ -69,5 +69,8 @@ class Grid:
             terms = shortcut_terms(task.train_features.embeddings, task.train.labels, bank)
             *_, heads = fit_heads(terms, task.classes, task.settings.epochs, task.engine.device, task.generator)
             each = margins(heads(task.val_features.embeddings)[:, 0], task.val.labels)
-            found |= {bank.variants[index]: each[index] for index in bank.working}
+            for index in bank.working:
+                # A detector would firmly contradict every image of a class that it was never shown.
+                if len(task.train.labels[bank.rows[bank.usable[index]]].unique()) == task.classes:
+                    found[bank.variants[index]] = each[index]
         return found

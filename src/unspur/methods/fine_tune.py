@@ -87,7 +87,8 @@ def _train_on_composites(task: Task, masks: Masks) -> Classifier:
     train, device, size = task.train, task.engine.device, task.engine.classifier.preprocessing.size
     rows, cores, teacher = _decompose(task, masks)
     position = torch.zeros(len(train), dtype=torch.long).index_put_((rows,), torch.arange(len(rows)))
-    class_weights = 1 / train.labels[rows].bincount(minlength=task.classes).clamp_min(1).to(device)
+    sizes = train.labels[rows].bincount(minlength=task.classes).to(device)
+    class_weights = (sizes > 0) / sizes.clamp_min(1)
     student = None if teacher is None else _regressor(task.train_features.embeddings[rows], teacher).to(device)
     flips, engine = _flips_are_harmless(task), Engine(task.engine.classifier, device, task.engine.tracker)
 

@@ -58,7 +58,7 @@ class Task:
             cells = labels * len(self.val.group_names) + complete_groups(embeddings, labels, self.val.groups)
         else:
             cells = environments(self.val_features.logits, labels)
-        return Validation(embeddings, labels, cells, stratified_folds(cells, FOLDS, self.generator))
+        return Validation(embeddings, labels, cells, stratified_folds(cells, FOLDS, self.generator), not self.grouped)
 
 
 @dataclass(frozen=True)
