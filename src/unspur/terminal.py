@@ -64,7 +64,7 @@ def show_repair(result: "RepairResult") -> None:
     if result.evidence and result.evidence is not result.reported:
         _show_comparison(result.evidence)
     _explain_choice(result)
-    if _inferred(result):
+    if result.selection["groups_inferred"]:
         _explain_assumptions(result)
     if result.outcome == "original kept":
         _say("The original model is kept, since no repair was shown to beat it.")
@@ -86,15 +86,11 @@ def write_predictions(predictions: "Predictions") -> None:
         writer.writerow([as_text(image, "./"), as_text(label), f"{confidence:.4f}"])
 
 
-def _inferred(result: "RepairResult") -> bool:
-    return (result.out / "to_tag.csv").exists()
-
-
 def _explain_choice(result: "RepairResult") -> None:
     selection = result.selection
     if compared := selection.get("cross_validated"):
         scores = ", ".join(f"{name} {_percent(each['worst_group'])}" for name, each in compared.items())
-        _say(f"Cross-validated worst {'inferred ' * _inferred(result)}group: {scores}.")
+        _say(f"Cross-validated worst {'inferred ' * selection['groups_inferred']}group: {scores}.")
     winners, tuned = selection["winners"], selection.get("fine_tuning", {}).get("kept")
     choice = winners[0] if len(winners) == 1 else f"the mean of {', '.join(winners)}"
     _say(f"Winner: {choice}{', on the fine-tuned backbone' if tuned and winners != ['fine-tuned'] else ''}.")

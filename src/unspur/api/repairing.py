@@ -3,40 +3,35 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import get_args
 
 import torch
 from torch import Tensor
 
 from unspur.api.delivery import deliver, describe_data, describe_model
 from unspur.api.guessing import complete_preprocessing
-from unspur.api.matching import check_class_order, has_same_classes, match_classes, require_classes
+from unspur.api.matching import has_same_classes, match_classes, require_classes
 from unspur.api.output import staged
+from unspur.api.preflight import check_groups, first_look, pick_method
 from unspur.api.results import Comparison, RepairResult
 from unspur.api.training import at_own_size
 from unspur.dac.bank import LooksAt
 from unspur.data.layouts import DataLike, PathLike, read_data
 from unspur.data.masks import check_masks
-from unspur.data.rows import NO_GROUP, Data, Split
+from unspur.data.rows import NO_GROUP, Split
 from unspur.data.splits import Splits, divide
 from unspur.data.survey import survey, typical_size
 from unspur.data.tags import read_tags, with_tags, write_tag_table
-from unspur.engine.runner import Engine, Features, pick_device, seeded
-from unspur.errors import InputError, listing
-from unspur.evaluation.groups import groups_can_choose
+from unspur.engine.runner import Engine, pick_device, seeded
 from unspur.evaluation.scores import margins, score
 from unspur.methods.auto import ON_VALIDATION
 from unspur.methods.dac_settings import DacSettings
 from unspur.methods.erm import ErmSettings, erm
 from unspur.methods.fine_tune import train_further
-from unspur.methods.registry import METHODS, Method
 from unspur.methods.task import Fit, Task
 from unspur.models import files
 from unspur.models.export import trace_backbone
 from unspur.report.readings import save_readings
-from unspur.tracker import Tracker, log
-
-_LEAST_TO_FIT_ON = 8
+from unspur.tracker import Tracker
 
 
 def repair(
@@ -64,7 +59,7 @@ def repair(
     `looks_at` says what the starting model attends to, "object" or "shortcut". `groups` is a table that tags some
     validation images. `fine_tune` also trains the whole network. docs/reference.md describes the other options.
     """
-    chosen = _method(method, looks_at, fine_tune, settings)
+    chosen = pick_method(method, looks_at, fine_tune, settings)
     settings = settings or DacSettings()
     tracker, where, folder = Tracker(progress), pick_device(device), Path(out).expanduser()
     with staged(folder) as staging, seeded(seed, where):
@@ -84,7 +79,7 @@ def repair(
             check_masks(train_rows if chosen.composes else [], tracker)
             splits = divide(found, start.names, start.history, tracker, selects=True)
             splits = replace(splits, val=with_tags(splits.val, tags, tracker))
-            _check_groups(splits.val, method, tracker)
+            check_groups(splits.val, method, tracker)
             size = typical_size([row.size for row in train_rows])
             start = complete_preprocessing(start, loaded, size, train_rows, where, tracker)
 
@@ -99,7 +94,7 @@ def repair(
                 files.save(start, staging / "starting_model")
 
         engine = Engine(start, where, tracker)
-        val_features = _first_look(engine, found, splits)
+        val_features = first_look(engine, found, splits)
         with tracker.stage("export"):
             graph = trace_backbone(start)
         generator = torch.Generator().manual_seed(seed)
@@ -134,7 +129,7 @@ def repair(
             validation=_compare(
                 splits.val, val_features.logits, val_after, splits, "validation, nested cross-validated"
             ),
-            selection={"winners": fit.winners, "rule": fit.rule} | fit.record,
+            selection={"winners": fit.winners, "rule": fit.rule, "groups_inferred": not task.grouped} | fit.record,
             settings=describe_model(model, checkpoint, start)
             | {"method": method, "looks_at": looks_at, "fine_tune": fine_tune}
             | {"trained_first": trains_first, "device": str(where)}
@@ -147,49 +142,6 @@ def repair(
         )
         result.write(staging)
     return result
-
-
-def _method(name: str, looks_at: LooksAt | None, fine_tune: bool, settings: DacSettings | None) -> Method:
-    if name not in METHODS:
-        raise InputError(f"There is no method {name!r}; choose one of {listing(METHODS)}.")
-    if looks_at not in (None, *get_args(LooksAt)):
-        raise InputError(f"--looks-at must be object or shortcut, not {looks_at!r}.")
-    if not METHODS[name].composes and (looks_at or settings):
-        raise InputError(f"{name} makes no composites, so leave out {'--looks-at' if looks_at else 'the settings'}.")
-    if fine_tune and name != "auto":
-        raise InputError(f"--fine-tune goes with --method auto, as {name} changes the last layer alone.")
-    return METHODS[name]
-
-
-def _check_groups(val: Split, method: str, tracker: Tracker) -> None:
-    if not METHODS[method].composes and val.labels.bincount().min() < _LEAST_TO_FIT_ON:
-        raise InputError(f"{method} fits on validation, which needs {_LEAST_TO_FIT_ON} images or more of each class.")
-    if groups_can_choose(val):
-        return
-    if METHODS[method].needs_groups:
-        raise InputError(
-            f"{method} needs validation groups, with 5 images or more of the rarer ones; tag some, or use auto."
-        )
-    if val.group_names:
-        tracker.note("Validation has too few images of the rarer groups to choose by, so groups are inferred.")
-
-
-def _first_look(engine: Engine, data: Data, splits: Splits) -> Features:
-    """The starting model on validation, reported at once so that a wrong class order or preprocessing shows."""
-    with engine.tracker.stage("features"):
-        features = engine.features(splits.val.sources, "Validation images")
-    predictions, labels = features.logits.argmax(1), splits.val.labels
-    scores = score(splits.val, predictions)
-    log.info(
-        "The starting model gets %.1f%% of the validation images right, and %.1f%% in its worst %s.",
-        100 * scores.plain,
-        100 * scores.worst.accuracy,
-        "group" if scores.grouped else "class",
-    )
-    if (labels.bincount((predictions == labels).float()) < 0.6 * labels.bincount()).any():
-        with engine.tracker.stage("checks"):
-            check_class_order(engine.classifier, data.part("train"), engine.device, engine.tracker)
-    return features
 
 
 def _ask_for_groups(task: Task, fit: Fit, folder: Path) -> None:

@@ -3,29 +3,22 @@
 docs/method.md lists where this departs from the paper and from its code.
 """
 
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
-
-import torch
 
 from unspur.dac.bank import Bank, Variant
 from unspur.dac.compose import calibration_images
 from unspur.engine.fast import Embed
 from unspur.errors import InputError
-from unspur.evaluation.inference import Detection, detect
-from unspur.evaluation.selection import RULE, Choice, Selector
-from unspur.evaluation.validation import Validation
+from unspur.evaluation.selection import RULE
 from unspur.methods.dac_banks import Banks
+from unspur.methods.dac_choice import choose, find_shortcut, variant_to_train_on
 from unspur.methods.dac_search import Candidate, Grid
 from unspur.methods.precision import in_low_precision
 from unspur.methods.task import Fit, Task
 
 Basis = Literal["groups", "inferred groups", "no rare images", "no shortcut found"]
-
-_SMALL_GAP, _GAP_ERRORS = 0.06, 3
-_OUTLINE_BONUS = 0.05
 
 
 class FlatMapsError(InputError):
@@ -72,18 +65,14 @@ def _search(task: Task, source: Banks, grid: Grid, embed: Embed) -> DacFit:
         basis: Basis = "groups"
         scores: dict[Variant, float] = {}
         if not task.grouped:
-            detection = _detect(grid, banks, rounds)
-            basis = (
-                "inferred groups"
-                if detection.found
-                else "no rare images"
-                if detection.unanimous
-                else "no shortcut found"
-            )
-            cells = detection.cells(validation.labels) if detection.found else validation.labels
+            detection = find_shortcut(grid, banks, rounds)
+            if detection.found:
+                basis, cells = "inferred groups", detection.cells(validation.labels)
+            else:
+                basis, cells = "no rare images" if detection.unanimous else "no shortcut found", validation.labels
             validation = replace(validation, cells=cells)
         if detection is None or detection.found:
-            choice, scores = _choose(grid, validation, banks, rounds)
+            choice, scores = choose(grid, validation, banks, rounds)
             rule = f"{RULE}, on {'validation groups' if task.grouped else basis}"
         else:
             working = [bank.variants[index] for bank in banks for index in bank.working]
@@ -113,55 +102,10 @@ def _search(task: Task, source: Banks, grid: Grid, embed: Embed) -> DacFit:
         winners=["dac" if source.shares else "dac-c"],
         rule=rule,
         record={"dac": record, "precision": {"used": "fp32"}},
-        masks=source.masks(_for_training(task, scores) if task.fine_tunes and scores else best[0].variant, embed),
+        masks=source.masks(variant_to_train_on(task, scores) if task.fine_tunes and scores else best[0].variant, embed),
         rarity=-detection.margins if detection and detection.found else None,
         basis=basis,
         banks=banks,
         grid=grid,
         best=best,
     )
-
-
-def _detect(grid: Grid, banks: list[Bank], rounds: Iterator[list[Bank]]) -> Detection:
-    """Look for the shortcut outside the cores. If that fails, add the costly banks to `banks` and look again."""
-    detectors = grid.detectors(banks)
-    if not detect(detectors, grid.task.classes).found:
-        more = next(rounds, [])
-        banks += more
-        detectors |= grid.detectors(more)
-    return detect(detectors, grid.task.classes)
-
-
-def _choose(
-    grid: Grid, validation: Validation, banks: list[Bank], rounds: Iterator[list[Bank]]
-) -> tuple[Choice[Candidate], dict[Variant, float]]:
-    """Search the banks. If the worst cell still trails the rest, add the costly ones to `banks` and search those.
-
-    Returns each variant's best score too.
-    """
-    selector, scores = Selector[Candidate](validation), dict[Variant, float]()
-
-    def search(some: list[Bank]) -> Choice[Candidate]:
-        for keys, heads in grid.heads(some):
-            scores[keys[0].variant] = max(selector.offer(keys, heads), scores.get(keys[0].variant, -1))
-        return selector.choose()
-
-    choice = search(banks)
-    if (grid.task.fine_tunes or _trails(validation, choice)) and (more := next(rounds, [])):
-        banks += more
-        choice = search(more)
-    return choice, scores
-
-
-def _for_training(task: Task, scores: dict[Variant, float]) -> Variant:
-    """A network learns from any rim of background that a head overlooks, so outlines win if nearly as good."""
-    covered = 2 * sum(path is not None for path in task.train.masks) > len(task.train)
-    bonus = {"foreground": _OUTLINE_BONUS, "own": 1.2 * _OUTLINE_BONUS if covered else -math.inf}
-    return max(scores, key=lambda variant: scores[variant] + bonus.get(variant.decomposer, 0))
-
-
-def _trails(validation: Validation, choice: Choice[Candidate]) -> bool:
-    logits, everything = choice.heads(validation.embeddings)[0], validation.views[0]
-    accuracies = validation.by_cell(logits.argmax(1) == validation.labels, everything)
-    _, error = validation.rate(logits, everything)
-    return bool(accuracies.mean() - accuracies.min() > torch.clamp(_GAP_ERRORS * error, min=_SMALL_GAP))
