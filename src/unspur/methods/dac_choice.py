@@ -29,7 +29,7 @@ def find_shortcut(grid: Grid, banks: list[Bank], rounds: Iterator[list[Bank]]) -
 def choose(
     grid: Grid, validation: Validation, banks: list[Bank], rounds: Iterator[list[Bank]]
 ) -> tuple[Choice[Candidate], dict[Variant, float]]:
-    """Search the banks. If the worst cell still trails the rest, add the costly ones to `banks` and search those.
+    """Search the banks. If their masks fall short, add the costly ones to `banks` and search those.
 
     Returns each variant's best score too.
     """
@@ -41,7 +41,9 @@ def choose(
         return selector.choose()
 
     choice = search(banks)
-    if (grid.task.fine_tunes or _trails(validation, choice)) and (more := next(rounds, [])):
+    # Masks that leak the shortcut make weak composites, which shows as an alpha near the top of the grid.
+    strained = choice.averaged[0][0].alpha >= max(grid.task.settings.alphas) / 2
+    if (grid.task.fine_tunes or strained or _trails(validation, choice)) and (more := next(rounds, [])):
         banks += more
         choice = search(more)
     return choice, scores
