@@ -34,10 +34,10 @@ class Row:
     label: str
     group: str | None = None
     split: SplitName = "train"
-    mask: Path | None = None
     digest: str = ""
     size: tuple[int, int] = (0, 0)
     """Height and width. `survey` fills in this and the digest."""
+    mask: Path | None = None
 
 
 @dataclass(frozen=True)
