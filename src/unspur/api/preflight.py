@@ -8,7 +8,7 @@ from unspur.data.rows import Data, Split
 from unspur.data.splits import Splits
 from unspur.engine.runner import Engine, Features
 from unspur.errors import InputError, listing
-from unspur.evaluation.groups import groups_can_choose
+from unspur.evaluation.groups import LEAST_RARE, groups_can_choose
 from unspur.evaluation.scores import score
 from unspur.methods.dac_settings import DacSettings
 from unspur.methods.registry import METHODS, Method
@@ -36,7 +36,8 @@ def check_groups(val: Split, method: str, tracker: Tracker) -> None:
         return
     if METHODS[method].needs_groups:
         raise InputError(
-            f"{method} needs validation groups, with 5 images or more of the rarer ones; tag some, or use auto."
+            f"{method} needs validation groups, with {LEAST_RARE} images or more of the rarer ones; "
+            "tag some, or use auto."
         )
     if val.group_names:
         tracker.note("Validation has too few images of the rarer groups to choose by, so groups are inferred.")

@@ -1,6 +1,6 @@
 """Compares methods by cross-validation, averages the winners, and lets the result stand only if it beats a holder."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import torch
@@ -26,6 +26,10 @@ class Blend:
     """(OUTER, N, K): the winners' mean held-out logits."""
     winners: Tensor
     """Bool (methods, OUTER)."""
+
+    def named(self, names: Iterable[str]) -> list[str]:
+        """Of the methods' names, those that won on all of validation."""
+        return [name for name, won in zip(names, self.winners[:, 0], strict=True) if won]
 
 
 def blend(

@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 import torch
 
 from unspur.evaluation.scores import margins
-from unspur.evaluation.validation import Validation
+from unspur.evaluation.validation import Validation, mean_size
 from unspur.models.classifier import Head
 
 _MOST_AVERAGED = 64
@@ -63,7 +63,7 @@ class Selector(Generic[Key]):
 def levelled(validation: Validation, heads: Head) -> Head:
     """Shift each view's class biases towards its worst cells, less far the fewer images there are to go by."""
     views, logits = validation.views, heads(validation.embeddings)
-    scale = (margins(logits, validation.labels).abs() * views).sum(1, True) / views.sum(1, True).clamp_min(1)
+    scale = mean_size(margins(logits, validation.labels), views)
     stiffness = _STIFFNESS * validation.rate(logits, views)[1].square()
     shift = torch.zeros_like(heads.bias, requires_grad=True)
     optimiser = torch.optim.Adam([shift], _LEVELLING_RATE)

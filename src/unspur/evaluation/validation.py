@@ -36,6 +36,11 @@ def stratified_folds(cells: Tensor, count: int, generator: torch.Generator) -> T
     return folds
 
 
+def mean_size(margin: Tensor, counted: Tensor) -> Tensor:
+    """The mean absolute margin (..., 1) of the counted images: the unit in which a head's logits are measured."""
+    return (margin.abs() * counted).sum(-1, keepdim=True) / counted.sum(-1, keepdim=True).clamp_min(1)
+
+
 def soft_minimum(accuracies: Tensor) -> Tensor:
     """Among cells a few points apart, which is lowest is chance, so all of them count. (..., C) to (...)."""
     return -_SOFTNESS * (-accuracies.nan_to_num(_ABSENT) / _SOFTNESS).logsumexp(-1)
@@ -75,8 +80,7 @@ class Validation:
     def smoothed_hits(self, logits: Tensor, counted: Tensor) -> Tensor:
         """A near miss counts nearly as much as a near hit. That breaks the ties of small cells, whatever the scale."""
         margin = margins(logits, self.labels)
-        scale = (margin.detach().abs() * counted).sum(-1, keepdim=True) / counted.sum(-1, keepdim=True).clamp_min(1)
-        return torch.sigmoid(margin / (_SMOOTHING * scale).clamp_min(1e-12))
+        return torch.sigmoid(margin / (_SMOOTHING * mean_size(margin.detach(), counted)).clamp_min(1e-12))
 
     def rate(self, logits: Tensor, counted: Tensor) -> tuple[Tensor, Tensor]:
         """The smoothed worst-cell accuracy of logits (..., N, K) on the counted images, and its standard error."""

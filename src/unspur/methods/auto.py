@@ -61,8 +61,7 @@ def _contest(task: Task, validation: Validation, fits: dict[str, Fit]) -> Fit:
     }
     for fit in fits.values():
         record |= fit.record
-    winners = [name for name, won in zip(fits, blended.winners[:, 0], strict=True) if won]
-    return Fit(heads, validation, winners if wins[0] else [ORIGINAL], RULE, record)
+    return Fit(heads, validation, blended.named(fits) if wins[0] else [ORIGINAL], RULE, record)
 
 
 def _without_evidence(task: Task, composed: DacFit) -> Fit:

@@ -76,7 +76,7 @@ def train_further(task: Task, first: Fit) -> Outcome:
         return Outcome(task, replace(first, record=record), cross_validated)
     with tracker.stage("export"):
         second = replace(second, graph=trace_backbone(tuned))
-    winners = [name for name, won in zip(heads, blended.winners[:, 0], strict=True) if won]
+    winners = blended.named(heads)
     rule = "the best heads on the fine-tuned backbone, which beat the last-layer repair in most paired resamples"
     fit = replace(first, heads=blended.heads, validation=validation, winners=winners, rule=rule, record=record)
     return Outcome(second, fit, cross_validated)
