@@ -55,6 +55,8 @@ def no_download():
         if "_dinov2." in name:
             torch.manual_seed(0)
             options |= {"pretrained": False, "depth": 1, "embed_dim": 24, "img_size": 28}
+        elif options.get("pretrained") and not name.startswith("local-dir:"):
+            raise OSError("the tests have no network")
         return create(name, **options)
 
     with pytest.MonkeyPatch.context() as patch:

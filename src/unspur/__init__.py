@@ -6,15 +6,19 @@ from typing import TYPE_CHECKING, Any
 from unspur.errors import InputError
 
 if TYPE_CHECKING:
+    from unspur.api.comparing import compare
     from unspur.api.demonstration import demo
     from unspur.api.repairing import repair
+    from unspur.api.rerunning import rerun
     from unspur.api.results import Evaluation, Predictions, RepairResult, TrainResult
     from unspur.api.scoring import evaluate, predict
+    from unspur.api.standings import CompareResult
     from unspur.api.training import train
     from unspur.evaluation.scores import Scores
     from unspur.methods.dac_settings import DacSettings
 
 __all__ = [
+    "CompareResult",
     "DacSettings",
     "Evaluation",
     "InputError",
@@ -22,25 +26,30 @@ __all__ = [
     "RepairResult",
     "Scores",
     "TrainResult",
+    "compare",
     "demo",
     "evaluate",
     "predict",
     "repair",
+    "rerun",
     "train",
 ]
 
 # Each name is imported on first use: torch takes seconds to load, and `unspur --help` should not wait for it.
 _HOMES = {
+    "CompareResult": "api.standings",
     "DacSettings": "methods.dac_settings",
     "Evaluation": "api.results",
     "Predictions": "api.results",
     "RepairResult": "api.results",
     "Scores": "evaluation.scores",
     "TrainResult": "api.results",
+    "compare": "api.comparing",
     "demo": "api.demonstration",
     "evaluate": "api.scoring",
     "predict": "api.scoring",
     "repair": "api.repairing",
+    "rerun": "api.rerunning",
     "train": "api.training",
 }
 

@@ -33,6 +33,19 @@ ImageSize = Annotated[str | None, Option(metavar="N|HxW", help="The size that im
 Mean = Annotated[str | None, Option(metavar="X|R,G,B", help="What is subtracted from pixels that run from 0 to 1.")]
 Std = Annotated[str | None, Option(metavar="X|R,G,B", help="What they are then divided by.")]
 Column = Annotated[str | None, Option(metavar="NAME", help="The table's name for this column.")]
+Set = Annotated[
+    list[str] | None,
+    Option("--set", metavar="[METHOD.]NAME=VALUE", help="Change a setting. Values with commas between are all tried."),
+]
+Preset = Annotated[
+    str | None, Option(help="Published settings: waterbirds, celeba, metashift, metashift-subpopbench or dominoes.")
+]
+Pretrained = Annotated[str | None, Option(help="The model that methods which train from the start begin with.")]
+LooksAt = Annotated[
+    Literal["object", "shortcut"] | None,
+    Option(help="What the starting model attends to. By default groups decide, or else the object is kept."),
+]
+Groups = Annotated[Path | None, Option(help="A table of validation images' groups, such as to_tag.csv.")]
 Seed = Annotated[int, Option(help="Seeds every random draw.")]
 Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N. By default a GPU if there is one.")]
 
@@ -51,6 +64,8 @@ def train(
     epochs: Annotated[int | None, Option(help="By default 5, or more on a small set.")] = None,
     learning_rate: Annotated[float | None, Option(help="AdamW's peak step size. By default 0.0001 to 0.0003.")] = None,
     batch_size: Annotated[int | None, Option(help="By default 32.")] = None,
+    settings: Set = None,
+    preset: Preset = None,
     seed: Seed = 0,
     checkpoint: Checkpoint = None,
     classes: Classes = None,
@@ -72,15 +87,17 @@ def repair(
     data: Data,
     model: Model,
     out: Out,
-    method: Annotated[str, Option(help="auto, dac, dac-c, dfr or evals.")] = "auto",
-    looks_at: Annotated[
-        Literal["object", "shortcut"] | None,
-        Option(help="What the starting model attends to. By default groups decide, or else the object is kept."),
-    ] = None,
-    groups: Annotated[Path | None, Option(help="A table of validation images' groups, such as to_tag.csv.")] = None,
+    method: Annotated[
+        str, Option(help="auto, dac, dfr, jtt, group-dro or another; a wrong name lists them all.")
+    ] = "auto",
+    looks_at: LooksAt = None,
+    groups: Groups = None,
     fine_tune: Annotated[
         bool, Option("--fine-tune", help="Also train the whole network on composites. Slower, and often better.")
     ] = False,
+    settings: Set = None,
+    preset: Preset = None,
+    pretrained: Pretrained = None,
     mask_column: Column = None,
     seed: Seed = 0,
     checkpoint: Checkpoint = None,
@@ -94,8 +111,53 @@ def repair(
     split_column: Column = None,
     device: Device = None,
 ) -> None:
-    """Retrain a model's last layer so that it no longer leans on the shortcut."""
+    """Retrain a model so that it no longer leans on the shortcut."""
     terminal.show_repair(unspur.repair(**_arguments(locals())))
+
+
+@app.command()
+def compare(
+    data: Data,
+    model: Model,
+    out: Annotated[Path, Option(help="A new or empty folder, or that of a comparison to go on with.")],
+    methods: Annotated[
+        str | None, Option(metavar="A,B,...", help="By default all that the data has groups for.")
+    ] = None,
+    seeds: Annotated[int | None, Option(help="Runs of each method. By default 3.")] = None,
+    network_seeds: Annotated[int | None, Option(help="Runs of those that train a whole network, if fewer.")] = None,
+    looks_at: LooksAt = None,
+    groups: Groups = None,
+    settings: Set = None,
+    preset: Preset = None,
+    pretrained: Pretrained = None,
+    mask_column: Column = None,
+    checkpoint: Checkpoint = None,
+    classes: Classes = None,
+    image_size: ImageSize = None,
+    mean: Mean = None,
+    std: Std = None,
+    path_column: Column = None,
+    label_column: Column = None,
+    group_column: Column = None,
+    split_column: Column = None,
+    device: Device = None,
+) -> None:
+    """Run several methods on the same data and starting model, and write their table."""
+    terminal.show_standings(unspur.compare(**_arguments(locals())))
+
+
+@app.command()
+def rerun(
+    record: Annotated[Path, Argument(help="The results.json of a repair, or of one run of a comparison.")],
+    out: Out,
+    data: Annotated[Path | None, Option(help="Where the data is, if it has moved.")] = None,
+    model: Annotated[str | None, Option(help="Where the starting model is, if it has moved.")] = None,
+    pretrained: Pretrained = None,
+    device: Device = None,
+) -> None:
+    """Make a repair again from its record."""
+    result = unspur.rerun(record, out, data=data, model=model, pretrained=pretrained, device=device, progress=True)
+    terminal.show_repair(result)
 
 
 @app.command()
@@ -142,8 +204,10 @@ def _arguments(options: dict[str, Any]) -> dict[str, Any]:
     """A command's options as its function's arguments. Those not given keep the function's defaults."""
     given = {name: value for name, value in options.items() if value is not None}
     columns = {name.removesuffix("_column"): given.pop(name) for name in list(given) if name.endswith("_column")}
-    if "classes" in given:
-        given["classes"] = given["classes"].split(",")
+    for name in given.keys() & {"classes", "methods"}:
+        given[name] = [each.strip() for each in given[name].split(",")]
+    if "settings" in given:
+        given["settings"] = dict(map(_setting, given["settings"]))
     if "image_size" in given:
         size = re.fullmatch(r"(\d+)(?:x(\d+))?", given["image_size"].lower())
         if size is None:
@@ -157,6 +221,14 @@ def _arguments(options: dict[str, Any]) -> dict[str, Any]:
         except ValueError as error:
             raise InputError(f"--{name} must be like 0.5, or 0.485,0.456,0.406, not {given[name]!r}.") from error
     return given | {"columns": columns, "progress": True}
+
+
+def _setting(text: str) -> tuple[str, str | list[str]]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise InputError(f"--set takes a name and a value, as in epochs=3, not {text!r}.")
+    values = [each.strip() for each in value.split(",") if each.strip()]
+    return name.strip(), values[0] if len(values) == 1 else values
 
 
 def main() -> None:

@@ -11,10 +11,12 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from unspur.report import comparison
 from unspur.spreadsheet import as_text
 
 if TYPE_CHECKING:
     from unspur.api.results import Comparison, Predictions, RepairResult, TrainResult
+    from unspur.api.standings import CompareResult
     from unspur.evaluation.scores import Scores
 
 _THIN_GROUP = 30
@@ -79,6 +81,17 @@ def show_repair(result: "RepairResult") -> None:
     _say(f"Saved in {result.out}")
 
 
+def show_standings(result: "CompareResult") -> None:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    for position, heading in enumerate(comparison.HEADINGS):
+        table.add_column(heading, justify="left" if position < 2 else "right", no_wrap=position >= 2)
+    for line in comparison.cells(result):
+        table.add_row(*line)
+    Console(markup=False, emoji=False, highlight=False).print(table)
+    _say(comparison.caption(result))
+    _say(f"Saved in {result.out}")
+
+
 def write_predictions(predictions: "Predictions") -> None:
     writer = csv.writer(sys.stdout, lineterminator="\n")
     writer.writerow(["path", "prediction", "confidence"])
@@ -116,9 +129,9 @@ def _explain_assumptions(result: "RepairResult") -> None:
     _say("To check the result, fill in the group column of to_tag.csv, and run again with --groups and that file.")
 
 
-def _show_comparison(comparison: "Comparison") -> None:
-    title = "test images" if comparison.scored_on == "test" else comparison.scored_on
-    show_scores(title, {"Before": comparison.before, "After": comparison.after})
+def _show_comparison(scores: "Comparison") -> None:
+    title = "test images" if scores.scored_on == "test" else scores.scored_on
+    show_scores(title, {"Before": scores.before, "After": scores.after})
 
 
 def _say(text: str) -> None:

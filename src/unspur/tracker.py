@@ -23,8 +23,9 @@ class Tracker:
 
     def note(self, text: str) -> None:
         """Warn now, and keep the text for the results."""
-        self.notes.append(text)
-        log.warning("%s", text)
+        if text not in self.notes:
+            self.notes.append(text)
+            log.warning("%s", text)
 
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:
@@ -37,9 +38,13 @@ class Tracker:
             self._settle()
             self._open_stages.pop()
 
-    def track(self, items: Iterable[T], title: str, total: int) -> Iterator[T]:
+    def charge(self, seconds: float) -> None:
+        """Count work that another run has done as part of the open stage."""
+        self._since -= seconds
+
+    def track(self, items: Iterable[T], title: str | None, total: int) -> Iterator[T]:
         """Yield the items under a bar on standard error. A batch advances it by its length, anything else by 1."""
-        if not self._progress:
+        if not (self._progress and title):
             yield from items
             return
         columns = (

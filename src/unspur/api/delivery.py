@@ -28,9 +28,14 @@ _IMAGES_FOR_BIAS = 2048
 
 
 def deliver(
-    classifier: Classifier, graph: onnx.ModelProto, sample: Split, folder: Path, device: torch.device, tracker: Tracker
+    classifier: Classifier,
+    graph: onnx.ModelProto | None,
+    sample: Split,
+    folder: Path,
+    device: torch.device,
+    tracker: Tracker,
 ) -> tuple[Classifier, Engine]:
-    """Save `model/` and `model.onnx`, check both against the classifier on some images, and return the reloaded one."""
+    """Save `model/`, and `model.onnx` if there is a graph. Check them on some images, and return the reloaded model."""
     with tracker.stage("export"):
         if classifier.has_added_bias:
             classifier = _without_bias(classifier, sample, device, tracker)
@@ -50,11 +55,12 @@ def deliver(
             shutil.rmtree(folder / "model")
             return deliver(replace(classifier, library="custom"), graph, sample, folder, device, tracker)
 
-        save_onnx(classifier, graph, folder / "model.onnx")
-        from_onnx = open_onnx(folder / "model.onnx", engine.batch_size)(images)
-        if gap := _gap(from_onnx, read_head(classifier.head_layers)(embeddings)):
-            tracker.note(f"model.onnx was not kept, as its logits differ from the model's by {gap:.2g}.")
-            (folder / "model.onnx").unlink()
+        if graph is not None:
+            save_onnx(classifier, graph, folder / "model.onnx")
+            from_onnx = open_onnx(folder / "model.onnx", engine.batch_size)(images)
+            if gap := _gap(from_onnx, read_head(classifier.head_layers)(embeddings)):
+                tracker.note(f"model.onnx was not kept, as its logits differ from the model's by {gap:.2g}.")
+                (folder / "model.onnx").unlink()
     stamp(reloaded)
     return reloaded, engine
 

@@ -1,15 +1,20 @@
-"""Settles, from training images, the parts of the preprocessing that a model came without."""
+"""Settles a model's preprocessing: by a preset, or from training images for the parts that it came without."""
 
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
 
 from unspur.api.matching import balanced_sample
 from unspur.data.images import decode
-from unspur.data.rows import Row, Split
+from unspur.data.rows import Data, Row, Split
+from unspur.data.survey import typical_size
 from unspur.engine.runner import Engine
 from unspur.errors import InputError
+from unspur.methods.presets import preset_named
+from unspur.models.anatomy import probe
 from unspur.models.classifier import Classifier
 from unspur.models.files import Loaded
 from unspur.models.preprocessing import Preprocessing
@@ -53,6 +58,33 @@ def complete_preprocessing(
     if not loaded.knows_normalisation:
         _note_normalisation(best, tracker)
     return best
+
+
+def at_own_size(classifier: Classifier, data: Data) -> Classifier:
+    """Small images are taken whole at their own size, since enlarging them costs time and adds nothing."""
+    fitted = classifier.fitted_to(typical_size([row.size for row in data.part("train")]))
+    with suppress(RuntimeError):  # Inception's auxiliary head, which runs only in training, needs large images
+        fitted.copy().network.train()(probe(fitted.preprocessing.input_size))
+        classifier = fitted
+    log.info("Training at %dx%d pixels.", *classifier.preprocessing.size)
+    return classifier
+
+
+def with_preset(loaded: Loaded, name: str | None, size: object, mean: object, tracker: Tracker) -> Loaded:
+    """The model under a benchmark's preprocessing, but for a size or a normalisation that the user gave."""
+    if (preset := preset_named(name)) is None:
+        return loaded
+    own, wanted = loaded.classifier.preprocessing, preset.preprocessing
+    if size is not None:
+        wanted = replace(wanted, input_size=own.input_size)
+    if mean is not None:
+        wanted = replace(wanted, mean=own.mean, std=own.std)
+    if own.input_size[0] != len(wanted.mean):
+        raise InputError(f"The preset {name} is for colour images, and this model takes grey ones.")
+    if loaded.origin != "hub" and loaded.knows_size and own != wanted:
+        tracker.note(f"The preset {name} replaces the preprocessing that this model came with.")
+    classifier = loaded.classifier.with_preprocessing(wanted)
+    return replace(loaded, classifier=classifier, knows_size=True, knows_normalisation=True)
 
 
 def normalisation_for_training(classifier: Classifier, train: Sequence[Row], tracker: Tracker) -> Classifier:

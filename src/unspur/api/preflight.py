@@ -1,54 +1,45 @@
-"""What `repair` checks before its long work: the options, the groups, and the starting model on validation."""
+"""What is checked before long work: the groups that a method needs, and the starting model on validation."""
 
-from typing import get_args
+from typing import Any
 
 from unspur.api.matching import check_class_order
-from unspur.dac.bank import LooksAt
-from unspur.data.rows import Data, Split
-from unspur.data.splits import Splits
-from unspur.engine.runner import Engine, Features
-from unspur.errors import InputError, listing
-from unspur.evaluation.groups import LEAST_RARE, groups_can_choose
+from unspur.data.rows import NO_GROUP, Data, Split
+from unspur.evaluation.groups import LEAST_RARE, groups_can_choose, has_groups
 from unspur.evaluation.scores import score
-from unspur.methods.dac_settings import DacSettings
-from unspur.methods.registry import METHODS, Method
-from unspur.tracker import Tracker, log
+from unspur.methods.registry import METHODS
+from unspur.methods.task import Task
+from unspur.tracker import log
 
 _LEAST_TO_FIT_ON = 8
 
 
-def pick_method(name: str, looks_at: LooksAt | None, fine_tune: bool, settings: DacSettings | None) -> Method:
-    if name not in METHODS:
-        raise InputError(f"There is no method {name!r}; choose one of {listing(METHODS)}.")
-    if looks_at not in (None, *get_args(LooksAt)):
-        raise InputError(f"--looks-at must be object or shortcut, not {looks_at!r}.")
-    if not METHODS[name].composes and (looks_at or settings):
-        raise InputError(f"{name} makes no composites, so leave out {'--looks-at' if looks_at else 'the settings'}.")
-    if fine_tune and name != "auto":
-        raise InputError(f"--fine-tune goes with --method auto, as {name} changes the last layer alone.")
-    return METHODS[name]
-
-
-def check_groups(val: Split, method: str, tracker: Tracker) -> None:
-    if not METHODS[method].composes and val.labels.bincount().min() < _LEAST_TO_FIT_ON:
-        raise InputError(f"{method} fits on validation, which needs {_LEAST_TO_FIT_ON} images or more of each class.")
-    if groups_can_choose(val):
-        return
-    if METHODS[method].needs_groups:
-        raise InputError(
-            f"{method} needs validation groups, with {LEAST_RARE} images or more of the rarer ones; "
+def objection(name: str, train: Split, val: Split | None) -> str | None:
+    """Why the method cannot run on this data. `val` is None while it is not yet settled."""
+    method = METHODS[name]
+    if method.train_groups == "needed":
+        if blank := int((train.groups == NO_GROUP).sum()):
+            return (
+                f"{name} needs the group of every training image, and {blank} of {len(train)} have none; "
+                "fill them in, or use auto, which needs none."
+            )
+        if not has_groups(train):
+            return f"{name} needs training images from two groups in some class, and each has one; use auto."
+    if val is None:
+        return None
+    if method.val_groups == "needed" and not groups_can_choose(val, train):
+        return (
+            f"{name} needs validation groups, with {LEAST_RARE} images or more of the rarer ones; "
             "tag some, or use auto."
         )
-    if val.group_names:
-        tracker.note("Validation has too few images of the rarer groups to choose by, so groups are inferred.")
+    if method.fits_on_validation and val.labels.bincount(minlength=len(val.classes)).min() < _LEAST_TO_FIT_ON:
+        return f"{name} fits on validation, which needs {_LEAST_TO_FIT_ON} images or more of each class."
+    return None
 
 
-def first_look(engine: Engine, data: Data, splits: Splits) -> Features:
+def first_look(task: Task[Any], data: Data, val: Split) -> None:
     """The starting model on validation, reported at once so that a wrong class order or preprocessing shows."""
-    with engine.tracker.stage("features"):
-        features = engine.features(splits.val.sources, "Validation images")
-    predictions, labels = features.logits.argmax(1), splits.val.labels
-    scores = score(splits.val, predictions)
+    engine, predictions, labels = task.engine, task.val_features.logits.argmax(1), val.labels
+    scores = score(val, predictions)
     log.info(
         "The starting model gets %.1f%% of the validation images right, and %.1f%% in its worst %s.",
         100 * scores.plain,
@@ -58,4 +49,3 @@ def first_look(engine: Engine, data: Data, splits: Splits) -> Features:
     if (labels.bincount((predictions == labels).float()) < 0.6 * labels.bincount()).any():
         with engine.tracker.stage("checks"):
             check_class_order(engine.classifier, data.part("train"), engine.device, engine.tracker)
-    return features

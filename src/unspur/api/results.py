@@ -2,6 +2,7 @@
 
 import json
 import platform
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import Any, Literal
 from torch import Tensor, nn
 
 from unspur.api.output import RESULTS
+from unspur.errors import InputError, first_line
 from unspur.evaluation.groups import LEAST_RARE
 from unspur.evaluation.scores import Scores
 from unspur.methods.task import ORIGINAL
@@ -57,14 +59,11 @@ class Comparison:
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Saved:
+class Saved:
     out: Path
-    model: nn.Module = field(repr=False)
-    """The model, in the class that it came in, as reloaded from `out / "model"`."""
     settings: dict[str, Any]
-    seed: int
+    recipe: dict[str, Any] = field(default_factory=dict, repr=False)
     data: dict[str, Any]
-    labels_used: dict[str, str]
     seconds: dict[str, float]
     notes: list[str]
 
@@ -72,15 +71,27 @@ class _Saved:
         return {
             "format_version": FORMAT_VERSION,
             "versions": {"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES},
-            **{name: getattr(self, name) for name in ("settings", "seed", "data", "labels_used", "seconds", "notes")},
+            **{name: getattr(self, name) for name in ("settings", "recipe", "data", "seconds", "notes")},
         }
 
     def write(self, folder: Path) -> None:
-        (folder / RESULTS).write_text(json.dumps(self.to_dict(), indent=2) + "\n", encoding="utf-8")
+        text = json.dumps(self.to_dict(), indent=2, default=_plain)
+        (folder / RESULTS).write_text(text + "\n", encoding="utf-8")
 
 
 @dataclass(frozen=True, kw_only=True)
-class TrainResult(_Saved):
+class _WithModel(Saved):
+    model: nn.Module = field(repr=False)
+    """The model, in the class that it came in, as reloaded from `out / "model"`."""
+    seed: int
+    labels_used: dict[str, str]
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"seed": self.seed, "labels_used": self.labels_used} | super().to_dict()
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainResult(_WithModel):
     scores: Scores | None
     """None if there were no unseen images to score."""
     scored_on: str | None
@@ -91,7 +102,7 @@ class TrainResult(_Saved):
 
 
 @dataclass(frozen=True, kw_only=True)
-class RepairResult(_Saved):
+class RepairResult(_WithModel):
     test: Comparison | None
     validation: Comparison
     """Nested cross-validation: each image is scored by a head that was chosen without it."""
@@ -129,3 +140,20 @@ class RepairResult(_Saved):
     def to_dict(self) -> dict[str, Any]:
         own = {"validation": self.validation.to_dict(), "selection": self.selection}
         return {"command": "repair", "outcome": self.outcome} | self.reported.to_dict() | own | super().to_dict()
+
+
+def read_results(path: Path) -> dict[str, Any]:
+    """A results.json, or the one in a folder."""
+    file = path / RESULTS if path.is_dir() else path
+    try:
+        record = json.loads(file.read_bytes())
+        if record["format_version"] <= FORMAT_VERSION:
+            return dict(record)
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{file} cannot be read as unspur's results ({first_line(error)}).") from error
+    raise InputError(f"{file} was written by a newer unspur; upgrade to open it.")
+
+
+def _plain(value: Any) -> Any:
+    """What a caller may have passed in place of a list or a dict."""
+    return value.tolist() if hasattr(value, "tolist") else dict(value) if isinstance(value, Mapping) else list(value)

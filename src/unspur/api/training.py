@@ -1,27 +1,27 @@
 """`train`: fine-tune a starting model."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Any
 
 from unspur.api.delivery import deliver, describe_data, describe_model
-from unspur.api.guessing import normalisation_for_training
+from unspur.api.guessing import at_own_size, normalisation_for_training, with_preset
 from unspur.api.matching import has_same_classes, match_classes, require_classes
 from unspur.api.output import staged
+from unspur.api.recipe import plan
 from unspur.api.results import TrainResult
 from unspur.data.layouts import DataLike, PathLike, read_data
-from unspur.data.rows import Data
 from unspur.data.splits import divide
-from unspur.data.survey import survey, typical_size
+from unspur.data.survey import survey
 from unspur.engine.runner import pick_device, seeded
+from unspur.errors import InputError
 from unspur.evaluation.scores import score
-from unspur.methods.erm import ErmSettings, erm, usual_rate
+from unspur.methods.erm import ErmSettings, train_plainly
+from unspur.methods.network import usual_rate
 from unspur.models import files
-from unspur.models.anatomy import probe
-from unspur.models.classifier import Classifier
 from unspur.models.export import trace_backbone
-from unspur.tracker import Tracker, log
+from unspur.tracker import Tracker
 
 
 def train(
@@ -37,7 +37,9 @@ def train(
     columns: Mapping[str, str] | None = None,
     epochs: int | None = None,
     learning_rate: float | None = None,
-    batch_size: int = ErmSettings.batch_size,
+    batch_size: int | None = None,
+    settings: Mapping[str, Any] | None = None,
+    preset: str | None = None,
     seed: int = 0,
     device: str | None = None,
     progress: bool = False,
@@ -47,13 +49,19 @@ def train(
     Without a validation split, a fifth of the images is held out, which `repair` later finds again, provided that
     the model cannot have seen them. docs/reference.md describes the options.
     """
-    settings = ErmSettings(epochs, learning_rate, batch_size)
+    named = {"epochs": epochs, "learning_rate": learning_rate, "batch_size": batch_size}
+    given = {**(settings or {}), **{name: value for name, value in named.items() if value is not None}}
+    first, *others = ErmSettings.trials(plan(["erm"], given, preset)["erm"])
+    if others or first.checks != 1:
+        raise InputError("train keeps the last epoch of one run; to choose among several, use repair --method erm.")
+    training = first.plain()
     tracker, where, folder = Tracker(progress), pick_device(device), Path(out).expanduser()
     with staged(folder) as staging, seeded(seed, where):
         with tracker.stage("checks"):
             found = read_data(data, columns)
             require_classes(found)
             loaded = files.load(model, checkpoint, classes, image_size, mean, std, found.rows[0].source)
+            loaded = with_preset(loaded, preset, image_size, mean, tracker)
             keeps_head = has_same_classes(loaded, found)
             if keeps_head:
                 start, found = match_classes(loaded, found)
@@ -61,14 +69,15 @@ def train(
                 start = loaded.with_new_classes(found.classes)
             found = survey(found, tracker)
             splits = divide(found, start.names, start.history, tracker, selects=False)
-            if image_size is None and not (keeps_head and loaded.knows_size):
+            if image_size is None and preset is None and not (keeps_head and loaded.knows_size):
                 start = at_own_size(start, found)
             if not loaded.knows_normalisation:
                 start = normalisation_for_training(start, found.part("train"), tracker)
             if start.library == "custom":
                 trace_backbone(start)  # if it cannot be exported, say so before the training
-        with tracker.stage("training"):
-            trained = erm(start, splits.train, settings, where, tracker)
+        if not (training.epochs or training.passes):
+            training = replace(training, epochs=training.usual_epochs(len(splits.train)))
+        trained = train_plainly(start, splits.train, training, where, tracker)
         with tracker.stage("export"):
             graph = trace_backbone(trained)
         reloaded, engine = deliver(trained, graph, splits.train, staging, where, tracker)
@@ -81,9 +90,8 @@ def train(
             scores=None if logits is None else score(scored, logits.argmax(1), splits.train),
             scored_on=scored_on if scored else None,
             settings=describe_model(model, checkpoint, trained)
-            | asdict(settings)
-            | {"epochs": settings.epochs_for(len(splits.train)), "learning_rate": learning_rate or usual_rate(trained)}
-            | {"device": str(where)},
+            | asdict(training)
+            | {"learning_rate": training.learning_rate or usual_rate(trained), "preset": preset, "device": str(where)},
             seed=seed,
             data=describe_data(found, splits),
             labels_used={"fitting": "training classes", "selection": "none: the last epoch is kept"},
@@ -92,13 +100,3 @@ def train(
         )
         result.write(staging)
     return result
-
-
-def at_own_size(classifier: Classifier, data: Data) -> Classifier:
-    """Small images are taken whole at their own size, since enlarging them costs time and adds nothing."""
-    fitted = classifier.fitted_to(typical_size([row.size for row in data.part("train")]))
-    with suppress(RuntimeError):  # Inception's auxiliary head, which runs only in training, needs large images
-        fitted.copy().network.train()(probe(fitted.preprocessing.input_size))
-        classifier = fitted
-    log.info("Training at %dx%d pixels.", *classifier.preprocessing.size)
-    return classifier

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 import torch
+from PIL import Image
 from torch import Tensor
 
 from unspur.data.images import Source, decode
@@ -19,6 +20,9 @@ from unspur.tracker import Tracker
 _PIXELS_PER_BATCH = {"cpu": 16 * 160 * 160, "cuda": 128 * 224 * 224}
 _LARGEST_BATCH = 256
 _MOST_DECODERS = 8
+
+Prepare = Callable[[Image.Image, int, tuple[int, int]], Tensor]
+"""From a picture, its index, and its batch and place there, to uint8 pixels (C, H, W)."""
 
 
 @dataclass(frozen=True)
@@ -76,12 +80,16 @@ class Engine:
         classifier.network.to("cpu", memory_format=torch.contiguous_format)
         return classifier
 
-    def stream(self, sources: Sequence[Source], batches: Iterable[Tensor] | None = None) -> Iterator[Tensor]:
+    def stream(
+        self, sources: Sequence[Source], batches: Iterable[Tensor] | None = None, prepare: Prepare | None = None
+    ) -> Iterator[Tensor]:
         """Normalised images on the device: for each tensor of indices, or all in order. Few are held at a time."""
         preprocessing = self.classifier.preprocessing
+        pixels = prepare or (lambda picture, index, place: preprocessing.pixels(picture))
 
-        def load(indices: Tensor) -> Tensor:
-            return torch.stack([preprocessing.pixels(decode(sources[index])) for index in indices.tolist()])
+        def load(batch: int, indices: Tensor) -> Tensor:
+            places = enumerate(indices.tolist())
+            return torch.stack([pixels(decode(sources[index]), index, (batch, at)) for at, index in places])
 
         def finish(loading: Future[Tensor]) -> Tensor:
             return preprocessing.normalise(loading.result().to(self.device))
@@ -91,14 +99,17 @@ class Engine:
         decoders = min(os.cpu_count() or 1, _MOST_DECODERS)
         with ThreadPoolExecutor(decoders) as pool:
             ahead: deque[Future[Tensor]] = deque()
-            for indices in batches:
-                ahead.append(pool.submit(load, indices))
+            for batch, indices in enumerate(batches):
+                ahead.append(pool.submit(load, batch, indices))
                 if len(ahead) > decoders:
                     yield finish(ahead.popleft())
             yield from map(finish, ahead)
 
     def features(
-        self, sources: Sequence[Source], title: str, attribute: Callable[[Classifier, Tensor], Tensor] | None = None
+        self,
+        sources: Sequence[Source],
+        title: str | None,
+        attribute: Callable[[Classifier, Tensor], Tensor] | None = None,
     ) -> Features:
         """One pass. `attribute` runs the classifier on a batch, and returns attribution maps."""
         embeddings, maps = [], []

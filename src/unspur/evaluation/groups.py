@@ -16,6 +16,15 @@ def cells(split: Split) -> Tensor:
     return torch.where(counted, split.labels * width + split.groups + 1, NO_GROUP)
 
 
+def cell_indices(split: Split) -> Tensor:
+    """Each image's cell (N,), counted from 0 with none left empty. Every image must have a group, or none."""
+    return cells(split).unique(return_inverse=True)[1]
+
+
+def fully_tagged(split: Split) -> bool:
+    return bool((split.groups != NO_GROUP).all())
+
+
 def cell_name(split: Split, cell: int) -> tuple[str, str | None]:
     """A cell's label and group."""
     label, group = divmod(cell, len(split.group_names) + 1)
@@ -27,9 +36,13 @@ def has_groups(split: Split) -> bool:
     return _outside_largest_groups(split) > 0
 
 
-def groups_can_choose(split: Split) -> bool:
-    """Whether groups divide the classes by enough images to tell a repair from its opposite."""
-    return _outside_largest_groups(split) >= LEAST_RARE
+def groups_can_choose(val: Split, train: Split) -> bool:
+    """Whether validation can tell a repair from its opposite.
+
+    It can if groups divide its classes by enough images, or if its one group is new, so that no shortcut holds there.
+    """
+    new = len(val.group_names) == 1 and val.group_names[0] not in train.group_names
+    return _outside_largest_groups(val) >= LEAST_RARE or (new and fully_tagged(val) and fully_tagged(train))
 
 
 def _outside_largest_groups(split: Split) -> int:

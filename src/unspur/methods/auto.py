@@ -8,16 +8,15 @@ from unspur.evaluation.inference import detect
 from unspur.evaluation.scores import margins
 from unspur.evaluation.selection import stack
 from unspur.evaluation.validation import OUTER, Validation
-from unspur.methods.balanced import balanced
+from unspur.methods.balanced import BalancedSettings, balanced
 from unspur.methods.dac import DacFit, FlatMapsError, dac
 from unspur.methods.dac_groups import dac_with_groups
-from unspur.methods.dfr import dfr
-from unspur.methods.evals import evals
+from unspur.methods.dfr import DfrSettings, dfr
+from unspur.methods.evals import EvalsSettings, evals
 from unspur.methods.ridge import ridge
-from unspur.methods.task import ORIGINAL, Fit, Task
+from unspur.methods.task import ORIGINAL, TRAINING, Fit, Task
 from unspur.models.classifier import Head
 
-ON_VALIDATION = ("dfr", "ridge", "evals")
 RULE = (
     "the mean of the methods within half a standard error of the best cross-validated, smoothed worst-group accuracy, "
     f"if it beats the original's in {LEAST_CONFIDENCE:.0%} of paired resamples and keeps the group-balanced average"
@@ -41,12 +40,16 @@ def auto(task: Task) -> Fit:
 
 def _contest(task: Task, validation: Validation, fits: dict[str, Fit]) -> Fit:
     with task.engine.tracker.stage("other methods"):
-        fits = fits | {method.__name__: method(task, validation) for method in (dfr, ridge, evals, balanced)}
+        fits = fits | {
+            "dfr": dfr(task.passed_on(DfrSettings(), validation)),
+            "ridge": ridge(task.passed_on(None, validation)),
+            "evals": evals(task.passed_on(EvalsSettings(), validation)),
+            "balanced": balanced(task.passed_on(BalancedSettings(), validation)),
+        }
         original = _original(task)
         holder = original(validation.embeddings)
-        blended = blend(
-            validation, [fit.heads for fit in fits.values()], [name in ON_VALIDATION for name in fits], holder
-        )
+        on_validation_alone = [not fit.fitted_on & TRAINING for fit in fits.values()]
+        blended = blend(validation, [fit.heads for fit in fits.values()], on_validation_alone, holder)
         sure = confidence(validation, blended.logits, holder, task.generator)
     wins = sure >= LEAST_CONFIDENCE
     (weight, bias), (old_weight, old_bias) = blended.heads, original
@@ -61,7 +64,15 @@ def _contest(task: Task, validation: Validation, fits: dict[str, Fit]) -> Fit:
     }
     for fit in fits.values():
         record |= fit.record
-    return Fit(heads, validation, blended.named(fits) if wins[0] else [ORIGINAL], RULE, record)
+    winners = blended.named(fits) if wins[0] else []
+    return Fit(
+        heads=heads,
+        validation=validation,
+        winners=winners or [ORIGINAL],
+        rule=RULE,
+        record=record,
+        fitted_on=frozenset().union(*(fits[name].fitted_on for name in winners)),
+    )
 
 
 def _without_evidence(task: Task, composed: DacFit) -> Fit:
@@ -79,7 +90,7 @@ def _without_evidence(task: Task, composed: DacFit) -> Fit:
         rule = "DaC, since what lies outside the core gives the class away in nearly every validation image"
         return replace(composed, rule=rule)
     rule = "the original, since validation showed no rare images by which to check a repair"
-    return replace(composed, heads=_original(task), winners=[ORIGINAL], rule=rule)
+    return replace(composed, heads=_original(task), winners=[ORIGINAL], rule=rule, fitted_on=frozenset())
 
 
 def _original(task: Task) -> Head:

@@ -1,22 +1,29 @@
 """The class-balanced refit: a new head on the real training images, with every class weighing the same."""
 
+from dataclasses import dataclass
+
 import torch
 
 from unspur.evaluation.selection import RULE, Selector, stack
-from unspur.evaluation.validation import Validation
 from unspur.methods.heads import Term, class_balanced, fit_heads
+from unspur.methods.settings import Count, Settings
 from unspur.methods.task import Fit, Task
 from unspur.models.classifier import Head
 
-_EPOCHS = 8
+
+@dataclass(frozen=True)
+class BalancedSettings(Settings):
+    epochs: Count = 8
 
 
-def balanced(task: Task, validation: Validation) -> Fit:
-    labels = task.train.labels
+def balanced(task: Task[BalancedSettings]) -> Fit:
+    labels, validation, count = task.train.labels, task.validation, task.settings.epochs
     weights = class_balanced(labels, torch.ones(1, 1, len(labels), dtype=torch.bool))
     terms = [Term(task.train_features.embeddings[None], labels, weights)]
-    epochs = stack(list(fit_heads(terms, task.classes, _EPOCHS, task.engine.device, task.generator)))
+    epochs = stack(list(fit_heads(terms, task.classes, count, task.engine.device, task.generator)))
     selector = Selector[int](validation)
-    selector.offer(range(1, _EPOCHS + 1), Head(*(part[:, 0, 0] for part in epochs)))
+    selector.offer(range(1, count + 1), Head(*(part[:, 0, 0] for part in epochs)))
     choice = selector.choose()
-    return Fit(choice.heads, validation, ["balanced"], RULE, {"balanced": {"epochs": choice.averaged[0]}})
+    return Fit(
+        heads=choice.heads, validation=validation, rule=RULE, record={"balanced": {"epochs": choice.averaged[0]}}
+    )

@@ -6,7 +6,7 @@ from unspur.evaluation.selection import stack
 from unspur.methods.dac import DacFit
 from unspur.methods.dac_loss import dac_terms
 from unspur.methods.heads import Term, fit_heads
-from unspur.methods.task import Fit, Task
+from unspur.methods.task import TRAINING, VALIDATION, Fit, Task
 from unspur.models.classifier import Head
 
 _FULL_WEIGHT_AT = 2000
@@ -34,9 +34,9 @@ def dac_with_groups(task: Task, dac: DacFit) -> Fit:
     epochs = list(fit_heads(terms, task.classes, last, task.engine.device, task.generator))
     heads = [Head(*(part[0, view] for part in epochs[key.epoch - 1])) for view, key in enumerate(best)]
     return Fit(
-        stack(heads),
-        validation,
-        ["dac+groups"],
-        "DaC's best setting",
-        {"dac+groups": {"validation_weight": float(share[0])}},
+        heads=stack(heads),
+        validation=validation,
+        rule="DaC's best setting",
+        record={"dac+groups": {"validation_weight": float(share[0])}},
+        fitted_on=TRAINING | VALIDATION,
     )

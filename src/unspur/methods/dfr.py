@@ -1,42 +1,53 @@
 """Deep feature reweighting (Kirichenko et al., ICLR 2023): an L1 head, fitted on group-balanced validation images."""
 
+from dataclasses import dataclass
+
 import torch
 from torch import Tensor
 
 from unspur.evaluation.selection import stack
 from unspur.evaluation.validation import Validation, stratified_folds
 from unspur.methods.lasso import fit_lasso
-from unspur.methods.task import Fit, Task
+from unspur.methods.settings import Count, Positive, Settings, Several
+from unspur.methods.task import VALIDATION, Fit, Task
 from unspur.models.classifier import Head
 
-_STRENGTHS = torch.tensor([1, 0.7, 0.3, 0.1, 0.07, 0.03, 0.01])
-_DRAWS, _DRAWS_FOR_SCORING = 20, 2
+_DRAWS_FOR_SCORING = 2
 _STEPS = 150
 
 
-def dfr(task: Task, validation: Validation) -> Fit:
+@dataclass(frozen=True)
+class DfrSettings(Settings):
+    strengths: Several[Positive] = (1, 0.7, 0.3, 0.1, 0.07, 0.03, 0.01)
+    """Values of C, the weight of the cross-entropy beside the L1 penalty."""
+    draws: Count = 20
+    """Balanced subsets, whose heads are averaged."""
+
+
+def dfr(task: Task[DfrSettings]) -> Fit:
     """The official code standardises by the tuning half while tuning. Here every fit shares training's statistics."""
     deviation, mean = torch.std_mean(task.train_features.embeddings, 0, correction=0)
     deviation = deviation.where(deviation > 0, 1)
+    validation, offered = task.validation, torch.tensor(task.settings.strengths)
     views = validation.views
 
     def fit(members: Tensor, strengths: Tensor) -> Head:
         used = members.any(0)
         features, labels = (validation.embeddings[used] - mean) / deviation, validation.labels[used]
-        weight, bias = fit_lasso(features, labels, members[:, used], strengths, task.classes, _STEPS)
-        return Head(weight / deviation, bias - weight / deviation @ mean)
+        return fit_lasso(features, labels, members[:, used], strengths, task.classes, _STEPS).unscaled(mean, deviation)
 
     half = stratified_folds(validation.cells, 2, task.generator) == 0
-    tuning = balanced_draws(validation, views & half, task.generator).repeat_interleave(len(_STRENGTHS), 0)
-    tried = Head(*(part.unflatten(0, (len(views), -1)) for part in fit(tuning, _STRENGTHS.repeat(len(views)))))
-    strengths = _STRENGTHS[validation.best_of(tried, views & ~half)]
+    tuning = balanced_draws(validation, views & half, task.generator).repeat_interleave(len(offered), 0)
+    tried = Head(*(part.unflatten(0, (len(views), -1)) for part in fit(tuning, offered.repeat(len(views)))))
+    strengths = offered[validation.best_of(tried, views & ~half)]
 
-    draws = torch.tensor([_DRAWS] + [_DRAWS_FOR_SCORING] * (len(views) - 1))
+    draws = torch.tensor([task.settings.draws] + [_DRAWS_FOR_SCORING] * (len(views) - 1))
     members = balanced_draws(validation, views.repeat_interleave(draws, 0), task.generator)
     weights, biases = (part.split(draws.tolist()) for part in fit(members, strengths.repeat_interleave(draws)))
     heads = stack([Head(weight.mean(0), bias.mean(0)) for weight, bias in zip(weights, biases, strict=True)])
+    record = {"dfr": {"C": round(float(strengths[0]), 6)}}
     rule = "the C with the best worst-group accuracy on a half of validation"
-    return Fit(heads, validation, ["dfr"], rule, {"dfr": {"C": round(float(strengths[0]), 2)}})
+    return Fit(heads=heads, validation=validation, rule=rule, record=record, fitted_on=VALIDATION)
 
 
 def balanced_draws(validation: Validation, pools: Tensor, generator: torch.Generator) -> Tensor:

@@ -1,7 +1,6 @@
 """Beyond the last layer: train the whole network on composites, refit its head, and keep it if validation agrees."""
 
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -11,18 +10,17 @@ from torch import Tensor, nn
 from unspur.dac.augment import jittered, recomposed
 from unspur.dac.bank import Masks
 from unspur.dac.masking import is_usable
-from unspur.engine.mixed import mixed_precision
 from unspur.engine.runner import Engine
+from unspur.engine.shared import Shared
 from unspur.evaluation.contest import LEAST_CONFIDENCE, blend, confidence
 from unspur.evaluation.selection import levelled, stack
 from unspur.evaluation.validation import OUTER
-from unspur.methods.dfr import dfr
-from unspur.methods.erm import ErmSettings, usual_rate
-from unspur.methods.network import DivergedError, fit_network
+from unspur.methods.dac_settings import DacSettings
+from unspur.methods.dfr import DfrSettings, dfr
+from unspur.methods.network import DivergedError, Lesson, Training, forward, trained, usual_rate
 from unspur.methods.ridge import ridge
-from unspur.methods.task import Fit, Task
+from unspur.methods.task import TRAINING, VALIDATION, Fit, Repair, Task
 from unspur.models.classifier import Classifier
-from unspur.models.export import trace_backbone
 
 _MOST_IMAGES = 20_000
 _BATCH_SIZE = 64
@@ -33,32 +31,24 @@ _RIDGE = 0.01
 _FLIP_SAMPLE, _FLIP_TOLERANCE = 512, 0.03
 
 
-class Outcome(NamedTuple):
-    task: Task
-    """Its engine holds the backbone that the fit belongs to."""
-    fit: Fit
-    cross_validated: Tensor
-
-
-def train_further(task: Task, first: Fit) -> Outcome:
+def train_further(task: Task[DacSettings], first: Fit) -> Repair:
     """`first` is the last-layer repair, whose masks and cells are used, and which stands unless it is beaten."""
     tracker, held = task.engine.tracker, first.validation.cross_validated(first.heads)
     if first.masks is None or not (task.grouped or first.rarity is not None):
         tracker.note("Fine-tuning is left out, as there are no masks to compose with or no groups to check it by.")
-        return Outcome(task, first, held)
+        return first.applied(task)
     try:
         with tracker.stage("fine-tuning"):
             tuned = _train_on_composites(task, first.masks)
     except DivergedError:
         tracker.note("Fine-tuning diverged, so the backbone is left as it was.")
-        return Outcome(task, first, held)
+        return first.applied(task)
     with tracker.stage("refitting"):
-        engine = Engine(tuned, task.engine.device, tracker)
-        features = engine.features(task.val.sources, "Validation images")
-        second = replace(task, engine=engine, val_features=features)
-        validation = replace(first.validation, embeddings=features.embeddings)
+        second = replace(task, engine=Engine(tuned, task.engine.device, tracker), shared=Shared())
+        validation = replace(first.validation, embeddings=second.val_features.embeddings)
         heads = {"fine-tuned": levelled(validation, stack([tuned.head] * len(validation.views)))}
-        heads |= {method.__name__: method(second, validation).heads for method in (dfr, ridge)}
+        heads |= {"dfr": dfr(second.passed_on(DfrSettings(), validation)).heads}
+        heads |= {"ridge": ridge(second.passed_on(None, validation)).heads}
         holder = held.expand(OUTER, -1, -1)
         blended = blend(validation, list(heads.values()), [False, True, True], holder)
         sure = confidence(validation, blended.logits, holder, task.generator)
@@ -73,13 +63,13 @@ def train_further(task: Task, first: Fit) -> Outcome:
     }
     if not wins[0]:
         tracker.note("Fine-tuning did no better on validation, so the backbone is left as it was.")
-        return Outcome(task, replace(first, record=record), cross_validated)
-    with tracker.stage("export"):
-        second = replace(second, graph=trace_backbone(tuned))
+        kept = replace(first, record=record).applied(task)
+        return kept if first.keeps_original else replace(kept, held_out=cross_validated)
     winners = blended.named(heads)
     rule = "the best heads on the fine-tuned backbone, which beat the last-layer repair in most paired resamples"
     fit = replace(first, heads=blended.heads, validation=validation, winners=winners, rule=rule, record=record)
-    return Outcome(second, fit, cross_validated)
+    fitted_on = TRAINING if winners == ["fine-tuned"] else TRAINING | VALIDATION
+    return replace(fit.applied(second), held_out=cross_validated, same_backbone=False, fitted_on=fitted_on)
 
 
 def _train_on_composites(task: Task, masks: Masks) -> Classifier:
@@ -95,21 +85,21 @@ def _train_on_composites(task: Task, masks: Masks) -> Classifier:
     def loss_of(images: Tensor, batch: Tensor) -> Tensor:
         bits = np.unpackbits(cores[position[batch].numpy()], axis=1, count=size[0] * size[1])
         mixed = jittered(recomposed(images, torch.from_numpy(bits).view(-1, 1, *size).bool().to(device)), flips)
-        with mixed_precision(device), engine.classifier.listening() as heard:
-            logits = engine.classifier.logits(mixed.contiguous(memory_format=torch.channels_last))
-        loss = F.cross_entropy(
-            logits.float(), train.labels[batch].to(device), class_weights, label_smoothing=_SMOOTHING
-        )
+        logits, embeddings = forward(engine, mixed)
+        loss = F.cross_entropy(logits, train.labels[batch].to(device), class_weights, label_smoothing=_SMOOTHING)
         if student is None or teacher is None:
             return loss
-        likeness = F.cosine_similarity(student(heard().float()), teacher[position[batch]].to(device))
+        likeness = F.cosine_similarity(student(embeddings), teacher[position[batch]].to(device))
         return loss + _TEACHER_WEIGHT * (1 - likeness).mean()
 
-    settings = ErmSettings(batch_size=_BATCH_SIZE)
-    epochs, steps = task.settings.fine_tune_epochs, settings.steps_per_epoch(len(rows))
-    batches = [batch for _ in range(epochs) for batch in rows[torch.randperm(len(rows))].tensor_split(steps)]
-    rate, extra = _RATE_FACTOR * usual_rate(engine.classifier), student.parameters() if student else ()
-    return fit_network(engine, train, batches, loss_of, rate, _WEIGHT_DECAY, f"Fine-tuning, {epochs} epochs", extra)
+    settings = Training(
+        epochs=task.settings.fine_tune_epochs,
+        learning_rate=_RATE_FACTOR * usual_rate(engine.classifier),
+        batch_size=_BATCH_SIZE,
+        weight_decay=_WEIGHT_DECAY,
+    )
+    lesson = Lesson(lambda: settings.shuffled(rows), loss_of, state=student or nn.Module())
+    return trained(engine, train, settings, lesson, "Fine-tuning")
 
 
 def _decompose(task: Task, masks: Masks) -> tuple[Tensor, np.ndarray, Tensor | None]:

@@ -70,10 +70,6 @@ def fit_heads(
     weight = torch.zeros(*mass.shape, classes, len(mean), device=device, requires_grad=True)
     bias = torch.zeros(*mass.shape, classes, device=device, requires_grad=True)
 
-    def on_raw_features() -> Head:
-        raw = weight / scale
-        return Head(raw, bias - raw @ mean)
-
     optimiser = torch.optim.Adam([weight, bias], _LEARNING_RATE, fused=True)
     for epoch in range(epochs):
         optimiser.param_groups[0]["weight_decay"] = _L2_TIMES_CLASSES / classes * _L2_DECAY**epoch
@@ -82,7 +78,8 @@ def fit_heads(
             parts = [term.part(batch, device) for term, batch in zip(terms, batches, strict=True)]
             optimiser.zero_grad()
             with torch.enable_grad():
+                heads = Head(weight, bias).unscaled(mean, scale)
                 # Scaled to a mean over the batch, so that the L2 penalty has the same strength at every alpha.
-                (losses(on_raw_features(), parts) * _STEPS_PER_EPOCH / mass.clamp_min(1e-12)).sum().backward()
+                (losses(heads, parts) * _STEPS_PER_EPOCH / mass.clamp_min(1e-12)).sum().backward()
             optimiser.step()
-        yield Head(*(tensor.detach().cpu() for tensor in on_raw_features()))
+        yield Head(*(tensor.detach().cpu() for tensor in Head(weight, bias).unscaled(mean, scale)))

@@ -1,27 +1,67 @@
-"""The methods that `repair` offers, by name."""
+"""The methods, by name, and the group labels that each may see."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
+from unspur.methods.afr import AfrSettings, afr
 from unspur.methods.auto import auto
+from unspur.methods.balanced import BalancedSettings, balanced
+from unspur.methods.cnc import CncSettings, cnc
 from unspur.methods.dac import dac, dac_c
-from unspur.methods.dfr import dfr
-from unspur.methods.evals import evals
-from unspur.methods.task import Fit, Task
+from unspur.methods.dac_settings import DacSettings
+from unspur.methods.dfr import DfrSettings, dfr
+from unspur.methods.erm import ErmSettings, erm
+from unspur.methods.evals import EvalsSettings, evals
+from unspur.methods.group_dro import GroupDroSettings, group_dro
+from unspur.methods.jtt import JttSettings, jtt
+from unspur.methods.lisa import LisaSettings, lisa
+from unspur.methods.masktune import MaskTuneSettings, masktune
+from unspur.methods.resample import resample
+from unspur.methods.settings import Settings
+from unspur.methods.task import Fit, Repair, Task
+from unspur.methods.tuning import Tuned
+
+Use = Literal["unused", "if given", "needed"]
 
 
 @dataclass(frozen=True)
 class Method:
-    fit: Callable[[Task], Fit]
-    composes: bool = False
-    needs_groups: bool = False
-    """On validation."""
+    title: str
+    fit: Callable[[Task[Any]], Fit | Repair]
+    settings: type[Settings]
+    train_groups: Use = "unused"
+    val_groups: Use = "if given"
+    restarts: bool = False
+    """Whether it trains from the pretrained weights, and so does not build on the starting model."""
+    fits_on_validation: bool = False
+    search: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)
+    """Settings of which several values are tried by default."""
+
+    @property
+    def composes(self) -> bool:
+        return self.settings is DacSettings
+
+    @property
+    def trains_network(self) -> bool:
+        return self.restarts or issubclass(self.settings, Tuned)
 
 
 METHODS = {
-    "auto": Method(auto, composes=True),
-    "dac": Method(dac, composes=True),
-    "dac-c": Method(dac_c, composes=True),
-    "dfr": Method(lambda task: dfr(task, task.validation), needs_groups=True),
-    "evals": Method(lambda task: evals(task, task.validation)),
+    "erm": Method("ERM", erm, ErmSettings, val_groups="unused", restarts=True),
+    "masktune": Method("MaskTune", masktune, MaskTuneSettings, val_groups="unused"),
+    "balanced": Method("Class-balanced head (control)", balanced, BalancedSettings),
+    "jtt": Method("JTT", jtt, JttSettings, "unused", "needed", restarts=True, search={"upweight": (6, 20, 50)}),
+    "cnc": Method("CnC", cnc, CncSettings, "unused", "needed", restarts=True),
+    "afr": Method("AFR", afr, AfrSettings, "unused", "needed", restarts=True),
+    "evals": Method("EVaLS", evals, EvalsSettings, fits_on_validation=True),
+    "dac-c": Method("DaC-C", dac_c, DacSettings),
+    "dac": Method("DaC", dac, DacSettings),
+    "dfr": Method("DFR", dfr, DfrSettings, "unused", "needed", fits_on_validation=True),
+    "auto": Method("unspur auto", auto, DacSettings),
+    "resample": Method("Balanced sampling (control)", resample, Tuned, "if given", restarts=True),
+    "group-dro": Method(
+        "Group DRO", group_dro, GroupDroSettings, "needed", "needed", True, search={"adjustment": (0, 3)}
+    ),
+    "lisa": Method("LISA", lisa, LisaSettings, "needed", "needed", restarts=True, search={"mix": ("mixup", "cutmix")}),
 }

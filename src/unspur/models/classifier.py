@@ -1,6 +1,7 @@
 """A network seen as a backbone and one linear head, whatever its architecture."""
 
 import copy
+import hashlib
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
@@ -85,6 +86,14 @@ class Classifier:
         with self.listening() as embeddings:
             leaf = tap.run(self.network, self._laid_out(images))
         return self.head(embeddings()), leaf
+
+    def fingerprint(self, head: bool = True) -> str:
+        """A hash of the weights."""
+        hashed, heads = hashlib.sha256(), tuple(f"{name}." for name in self.anatomy.head)
+        for name, tensor in self.network.state_dict().items():
+            if isinstance(tensor, Tensor) and (head or not name.startswith(heads)):
+                hashed.update(tensor.detach().cpu().flatten().contiguous().view(torch.uint8).numpy().data)
+        return hashed.hexdigest()
 
     def copy(self) -> "Classifier":
         return replace(self, network=copy.deepcopy(self.network))

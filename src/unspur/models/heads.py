@@ -31,6 +31,11 @@ class Head(NamedTuple):
         weight, bias = self.weight.flatten(0, -2).to(embeddings.device), self.bias.flatten().to(embeddings.device)
         return F.linear(embeddings, weight, bias).unflatten(1, self.bias.shape).movedim(0, -2)
 
+    def unscaled(self, mean: Tensor, scale: Tensor) -> "Head":
+        """A head for (features - mean) / scale, as one for the features themselves."""
+        weight = self.weight / scale
+        return Head(weight, self.bias - weight @ mean)
+
     def per_class(self) -> "Head":
         """A head with one logit z as a head for two classes, -z/2 and z/2, whose softmax is the sigmoid of z."""
         return self if len(self.bias) > 1 else Head(*(torch.cat([-tensor, tensor]) / 2 for tensor in self))

@@ -9,6 +9,7 @@ import torch
 from PIL import Image
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD, create_transform
 from torch import Tensor
+from torchvision.transforms.functional import pil_to_tensor
 
 from unspur.errors import InputError
 
@@ -66,6 +67,10 @@ class Preprocessing:
     def pixels(self, image: Image.Image) -> Tensor:
         """Resize and crop an RGB picture: uint8 (C, H, W)."""
         return self._resize(image.convert("L") if self.input_size[0] == 1 else image)
+
+    def as_is(self, image: Image.Image) -> Tensor:
+        """A picture that already has the model's size: uint8 (C, H, W)."""
+        return pil_to_tensor(image.convert("L" if self.input_size[0] == 1 else "RGB"))
 
     def mask(self, image: Image.Image) -> Tensor:
         """Resize and crop a grey mask as `pixels` does its picture: bool (1, H, W), true where it is not zero."""

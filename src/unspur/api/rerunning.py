@@ -1,0 +1,34 @@
+"""`rerun`: make a repair, or a row of a comparison, again from its results.json."""
+
+from pathlib import Path
+
+from unspur.api.recipe import IN_MEMORY, Inputs, Job, plan
+from unspur.api.repairing import carry_out
+from unspur.api.results import RepairResult, read_results
+from unspur.data.layouts import DataLike, PathLike
+from unspur.errors import InputError
+from unspur.models.files import ModelLike
+
+
+def rerun(
+    record: PathLike,
+    out: PathLike,
+    *,
+    data: DataLike | None = None,
+    model: ModelLike | None = None,
+    pretrained: ModelLike | None = None,
+    device: str | None = None,
+    progress: bool = False,
+) -> RepairResult:
+    """`record` is a results.json or its folder. The other sources say where things are, if they have moved."""
+    saved = read_results(Path(record).expanduser())
+    if "job" not in saved.get("recipe", {}):
+        raise InputError(f"{record} holds no recipe; give the results.json of a repair, or of a run of compare.")
+    moved = {"data": data, "model": model, "pretrained": pretrained}
+    inputs = saved["recipe"]["inputs"] | {name: source for name, source in moved.items() if source is not None}
+    if lost := [name for name in moved if isinstance(inputs[name], str) and inputs[name] == IN_MEMORY]:
+        raise InputError(f"That run's {lost[0]} was in memory; pass it again as {lost[0]}=.")
+    job = Job(**saved["recipe"]["job"])
+    plan([job.method], None, inputs["preset"])  # a later release may have methods that this one lacks
+    expected = saved["data"]["fingerprint"], saved["recipe"]["model_fingerprint"]
+    return carry_out(Inputs(**inputs), job, out, device, progress, expected=expected)

@@ -1,0 +1,96 @@
+"""Runs one method on a bench, saves its model, and scores what was saved."""
+
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor
+
+from unspur.api.bench import Bench
+from unspur.api.delivery import deliver, describe_data, describe_model
+from unspur.api.recipe import Job
+from unspur.api.results import Comparison, RepairResult
+from unspur.data.rows import NO_GROUP, Split
+from unspur.engine.runner import seeded
+from unspur.evaluation.scores import score
+from unspur.methods.fine_tune import train_further
+from unspur.methods.task import Fit, Repair, Task
+from unspur.models.export import trace_backbone
+
+
+def apply_method(task: Task[Any], job: Job) -> Repair:
+    with task.engine.tracker.stage("method"), seeded(job.seed, task.engine.device):
+        made = job.declared.fit(task)
+        if isinstance(made, Fit):
+            made = train_further(task, made) if job.fine_tune else made.applied(task)
+    if not made.keeps_original:
+        used = made.selected_by != "nothing" or "validation classes" in made.fitted_on
+        history = made.classifier.history.including(task.train.digests, task.val.digests if used else ())
+        made = replace(made, classifier=replace(made.classifier, history=history))
+    return replace(made, winners=made.winners or [job.method])
+
+
+def save_and_score(
+    bench: Bench, task: Task[Any], job: Job, made: Repair, staging: Path, out: Path, *, onnx: bool
+) -> RepairResult:
+    """The model goes into `staging`, which is to become `out`."""
+    tracker, splits, start = task.engine.tracker, bench.splits, bench.start
+    with tracker.stage("export"):
+        graph = None if not onnx else task.graph if made.same_backbone else trace_backbone(made.classifier)
+    reloaded, delivered = deliver(made.classifier, graph, splits.val, staging, bench.device, tracker)
+
+    def compared(split: Split, before: Tensor, after: Tensor, name: str) -> Comparison:
+        old, new = (score(split, logits.argmax(1), splits.train) for logits in (before, after))
+        return Comparison(old, new, name)
+
+    test = None
+    with tracker.stage("scoring"):
+        if sources := splits.test.sources:
+            # Where only the head changed, one pass through the reloaded model gives both scores.
+            old_backbone = delivered if made.same_backbone else task.engine
+            before = bench.shared.get("test", lambda: old_backbone.features(sources, "Test images"), tracker)
+            after = before if made.same_backbone else delivered.features(sources, "Test images, after")
+            test = compared(splits.test, start.head(before.embeddings), reloaded.head(after.embeddings), "test")
+    inputs = bench.inputs if job.declared.restarts else replace(bench.inputs, pretrained=None)
+    inferred = not bench.grouped and made.selected_by != "nothing" and not job.declared.trains_network
+    return RepairResult(
+        out=out,
+        model=reloaded.network,
+        test=test,
+        validation=compared(splits.val, task.val_features.logits, made.held_out, "validation, nested cross-validated"),
+        selection={"winners": made.winners, "rule": made.rule, "groups_inferred": inferred} | made.record,
+        settings=describe_model(inputs.model, inputs.checkpoint, start)
+        | {"method": job.method, "looks_at": job.looks_at, "fine_tune": job.fine_tune}
+        | {"trained_first": bench.trains_first, "device": str(bench.device), **job.settings},
+        recipe={"inputs": inputs.to_dict(), "job": asdict(job), "model_fingerprint": bench.model_fingerprint},
+        seed=job.seed,
+        data=describe_data(bench.data, splits),
+        labels_used=_labels_used(task, made),
+        seconds=tracker.seconds,
+        notes=tracker.notes,
+    )
+
+
+def _labels_used(task: Task[Any], made: Repair) -> dict[str, str]:
+    tagged = int((task.val.groups != NO_GROUP).sum())
+    classes = groups = "validation classes, with no group labels"
+    if task.grouped:
+        some = f"validation classes, and the groups of {tagged} images, from which the rest were predicted"
+        groups = some if tagged < len(task.val) else "validation classes and groups"
+    fitting = []
+    if "training classes" in made.fitted_on:
+        own_masks = made.masks is not None and made.masks.decomposer.name == "own"
+        fitting.append("training classes" + " and groups" * bool(task.train.group_names) + " and masks" * own_masks)
+    if "validation classes" in made.fitted_on:
+        fitting.append(groups if "validation groups" in made.fitted_on else classes)
+
+    on_validation = None
+    if task.grouped and made.selected_by == "groups":
+        on_validation = "validation, to fit" if "validation groups" in made.fitted_on else "validation, to select"
+    on_training = "training and validation" if on_validation else "training"
+    return {
+        "fitting": "; ".join(fitting) or "none",
+        "selection": {"groups": groups, "classes": classes, "nothing": "none"}[made.selected_by],
+        "reporting": "the scored split's classes and groups; training groups weight the train-weighted average",
+        "groups": on_training if task.train.group_names else on_validation or "none",
+    }

@@ -1,0 +1,47 @@
+"""The weights that a fine-tuned model began with, for the methods that train from the start."""
+
+from dataclasses import replace
+
+from unspur.errors import InputError
+from unspur.models import files
+from unspur.models.classifier import Classifier
+from unspur.models.libraries import torchvision_models
+from unspur.tracker import Tracker
+
+
+def pretrained_for(start: Classifier, named: files.ModelLike | None, tracker: Tracker) -> Classifier:
+    """The starting model with the named backbone, or else with the one that its library publishes."""
+    if named is not None:
+        return _with_backbone(start, named)
+    try:
+        name = _published_name(start)
+        restarted = _with_backbone(start, name)
+    except InputError as error:
+        tracker.note(
+            f"Methods that train from the start need pretrained weights. {error} So they begin with this model's own "
+            "backbone, which already knows the shortcut; --pretrained names a better one."
+        )
+        return start
+    tracker.note(f"Methods that train from the start begin with the pretrained {name}, not with this model's weights.")
+    return restarted
+
+
+def _published_name(start: Classifier) -> str:
+    if start.library == "timm" and (tag := start.network.pretrained_cfg.get("tag")):
+        return f"{start.architecture}.{tag}"
+    if start.library == "torchvision":
+        return torchvision_models.PREFIX + start.architecture
+    raise InputError(f"This {start.architecture} does not say which it began with.")
+
+
+def _with_backbone(start: Classifier, source: files.ModelLike) -> Classifier:
+    """The result keeps the starting model's layers and preprocessing, so that it can stand in for it."""
+    fresh = files.load(source, image_size=start.preprocessing.size).with_new_classes(start.names)
+    heads, restarted = tuple(f"{name}." for name in start.anatomy.head), start.copy()
+    own = {name: tensor for name, tensor in start.network.state_dict().items() if name.startswith(heads)}
+    theirs = {name: tensor for name, tensor in fresh.network.state_dict().items() if not name.startswith(heads)}
+    try:
+        restarted.network.load_state_dict(theirs | own)
+    except RuntimeError as error:
+        raise InputError(f"The pretrained {fresh.architecture} has other layers than this model.") from error
+    return replace(restarted, history=fresh.history)
