@@ -6,6 +6,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from layouts import facts, touch_images
 from PIL import ExifTags, Image
 from torch.utils.data import Subset, TensorDataset
 from torchvision.datasets import ImageFolder
@@ -22,16 +23,6 @@ CLEAN = "path,label,group,split\nx/a.png,NA,0,train\nx/b.png,01,1,val\nx/c.png,1
 def read(folder, text, **options):
     (folder / "t.csv").write_bytes(text.encode())
     return facts(folder, read_data(folder / "t.csv", options))
-
-
-def facts(folder, data):
-    return [(row.source.relative_to(folder).as_posix(), row.label, row.group, row.split) for row in data.rows]
-
-
-def touch_images(folder, *names):
-    for name in names:
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        Image.new("RGB", (4, 4)).save(folder / name, "PNG")
 
 
 @pytest.mark.parametrize(
@@ -92,13 +83,6 @@ def test_options_name_other_columns(tmp_path):
     assert read(tmp_path, text, path="file", label="species", group="site") == [("a.png", "cat", "home", "train")]
     with pytest.raises(InputError, match="no column 'place'"):
         read(tmp_path, text, path="file", label="species", group="place")
-
-
-def test_the_waterbirds_layout_is_recognised_from_its_folder(tmp_path):
-    (tmp_path / "metadata.csv").write_text(
-        "img_id,img_filename,y,split,place,place_filename\n1,g/1.jpg,1,0,1,/o/1.jpg\n2,w/2.jpg,0,2,1,/b/2.jpg\n"
-    )
-    assert facts(tmp_path, read_data(tmp_path)) == [("g/1.jpg", "1", "1", "train"), ("w/2.jpg", "0", "1", "test")]
 
 
 def test_a_folder_with_a_faulty_table_is_not_read_as_class_folders(tmp_path):

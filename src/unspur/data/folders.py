@@ -1,6 +1,7 @@
 """Reads class folders, with or without split folders above them."""
 
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 from unspur.data.images import IMAGE_SUFFIXES
@@ -13,7 +14,7 @@ def read_folders(root: Path) -> list[Row]:
     # A folder named like a split that holds no folders is a class, as `train` is beside `bus`.
     if not any(split and subfolders(folder) for folder, split in splits.items()) and not all(splits.values()):
         return _read_classes(root, "train")
-    if strays := [folder.name for folder, split in splits.items() if split is None and find_images(folder)]:
+    if strays := [folder.name for folder, split in splits.items() if split is None and has_images(folder)]:
         raise InputError(
             f"{root} holds split folders beside other folders of images ({listing(strays)}); "
             "move those into train, val or test, or out of the folder."
@@ -23,11 +24,17 @@ def read_folders(root: Path) -> list[Row]:
 
 def find_images(root: Path) -> list[Path]:
     """Every image below a folder, in an order that does not depend on the file system."""
-    found = []
+    return sorted(_walk_images(root), key=lambda path: path.parts)
+
+
+def has_images(root: Path) -> bool:
+    return any(_walk_images(root))
+
+
+def _walk_images(root: Path) -> Iterator[Path]:
     for folder, children, names in os.walk(root, followlinks=True):
         children[:] = filter(is_visible, children)
-        found += [Path(folder, name) for name in names if _is_image(name)]
-    return sorted(found, key=lambda path: path.parts)
+        yield from (Path(folder, name) for name in names if _is_image(name))
 
 
 def subfolders(root: Path) -> list[Path]:

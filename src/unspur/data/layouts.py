@@ -10,11 +10,14 @@ import torch
 from PIL import Image
 from torch.utils.data import Dataset
 
+from unspur.data.benchmarks import subpopbench, waterbirds
+from unspur.data.benchmarks.origins import ORIGINS, refuse_missing, require_images, require_known
+from unspur.data.benchmarks.search import locate
 from unspur.data.datasets import read_datasets
-from unspur.data.folders import find_images, is_visible, read_folders, subfolders
+from unspur.data.folders import find_images, has_images, is_visible, read_folders, subfolders
 from unspur.data.images import IMAGE_SUFFIXES, Item, Source
-from unspur.data.rows import Data, Row, in_order
-from unspur.data.table import TABLE_SUFFIXES, NotAListingError, read_paths, read_table
+from unspur.data.rows import Data
+from unspur.data.table import TABLE_SUFFIXES, NotAListingError, only_table, read_paths, read_table
 from unspur.errors import InputError, listing
 from unspur.tracker import log
 
@@ -25,11 +28,14 @@ ImagesLike = PathLike | Image.Image | Dataset[Any] | Sequence[Any]
 _NOT_CLASSES = frozenset({"images", "imgs", "masks"})
 
 
-def read_data(data: DataLike, columns: Mapping[str, str] | None = None) -> Data:
+def read_data(data: DataLike, columns: Mapping[str, str] | None = None, benchmark: str | None = None) -> Data:
+    """`benchmark` names the one expected: it picks among several in a folder, and says where to get a missing one."""
+    require_known(benchmark)
     if isinstance(data, str | os.PathLike):
-        path = _existing(data)
-        rows = _read_folder(path, columns or {}) if path.is_dir() else read_table(path, columns or {})
-        found = Data(rows, in_order(row.label for row in rows))
+        path = _existing(data, benchmark)
+        found = _read_folder(path, columns or {}, benchmark) if path.is_dir() else _read_file(path, columns or {})
+        if benchmark:
+            require_images(benchmark, path, found.rows)
     elif columns:
         raise InputError("Column names apply to a table, and the data is a Dataset.")
     else:
@@ -51,7 +57,7 @@ def read_images(images: ImagesLike, columns: Mapping[str, str] | None = None) ->
             if path.is_dir():
                 sources += find_images(path)
             else:
-                sources += read_paths(path, columns or {}) if path.suffix.lower() in TABLE_SUFFIXES else [path]
+                sources += _listed(path, columns or {}) if path.suffix.lower() in TABLE_SUFFIXES else [path]
     else:
         sources += [Item(many, index) for index in range(len(many))]
     if not sources:
@@ -59,31 +65,65 @@ def read_images(images: ImagesLike, columns: Mapping[str, str] | None = None) ->
     return sources
 
 
-def _existing(name: PathLike) -> Path:
+def _existing(name: PathLike, benchmark: str | None = None) -> Path:
     path = Path(name).expanduser()
     if not path.exists():
+        refuse_missing(path, "does not exist", benchmark)
         raise InputError(f"{path} does not exist.")
     return path
 
 
-def _read_folder(root: Path, columns: Mapping[str, str]) -> list[Row]:
-    """The folder's one table of images if it has one, and otherwise its class folders."""
-    tables, refusals = {}, []
-    for path in sorted(root.iterdir()):
+def _listed(table: Path, columns: Mapping[str, str]) -> Sequence[Source]:
+    if waterbirds.recognise(table):
+        return read_paths(table, columns, waterbirds.LAYOUT)
+    if subpopbench.recognise(table):
+        return [row.source for row in subpopbench.read(table, columns).rows]
+    return read_paths(table, columns)
+
+
+def _read_file(path: Path, columns: Mapping[str, str]) -> Data:
+    found = locate(path)
+    return found[0].read(columns) if found else Data.of(read_table(path, columns))
+
+
+def _read_folder(root: Path, columns: Mapping[str, str], benchmark: str | None) -> Data:
+    """The benchmark asked for; else the folder's one table of images, its one benchmark, or its class folders."""
+    found = locate(root)
+    if wanted := [one for one in found if benchmark and one.name == benchmark]:
+        return wanted[0].read(columns)
+    tables, refusals = _read_tables(root, columns, {one.path for one in found})
+    if tables:
+        return tables
+    if len(found) > 1 and benchmark:
+        refuse_missing(root, f"holds no {ORIGINS[benchmark].title}", benchmark)
+    if len(found) > 1:
+        raise InputError(f"{root} holds several benchmarks ({listing(one.path for one in found)}); pass one of them.")
+    if found and (found[0].path.exists() or not refusals):
+        if benchmark and found[0].name:
+            log.warning("%s holds the benchmark %s, and not %s.", root, found[0].name, benchmark)
+        return found[0].read(columns)
+    folders = {folder.name.casefold() for folder in subfolders(root)}
+    if not has_images(root) and (benchmark or not refusals):
+        refuse_missing(root, "holds no images", benchmark)
+    if refusals and (columns or len(folders) < 2 or folders & _NOT_CLASSES):
+        raise refusals[0]
+    if columns:
+        raise InputError(f"Column names apply to a table, and {root} holds none.")
+    return Data.of(read_folders(root))
+
+
+def _read_tables(root: Path, columns: Mapping[str, str], others: set[Path]) -> tuple[Data | None, list[InputError]]:
+    """The folder's one table of images apart from `others`, and why each of its other tables is not one."""
+    tables, refusals = {}, list[InputError]()
+    for path in sorted(set(root.iterdir()) - others):
         if path.suffix.lower() in TABLE_SUFFIXES and is_visible(path.name) and path.is_file():
             try:
                 tables[path] = read_table(path, columns)
             except NotAListingError as error:
                 refusals.append(error)
-    if len(tables) > 1:
-        raise InputError(f"{root} holds several tables ({listing(path.name for path in tables)}); pass one of them.")
-    if tables:
-        path, rows = tables.popitem()
-        log.info("Reading the images listed in %s.", path)
-        return rows
-    folders = {folder.name.casefold() for folder in subfolders(root)}
-    if refusals and (columns or len(folders) < 2 or folders & _NOT_CLASSES):
-        raise refusals[0]
-    if columns:
-        raise InputError(f"Column names apply to a table, and {root} holds none.")
-    return read_folders(root)
+    if not tables:
+        return None, refusals
+    only_table([*tables, *(path for path in others if path.parent == root and waterbirds.recognise(path))])
+    path, rows = tables.popitem()
+    log.info("Reading the images listed in %s.", path)
+    return Data.of(rows), refusals

@@ -1,11 +1,12 @@
 """The demo's data: scikit-learn's handwritten digits, over a background that nearly always gives the class away."""
 
-import csv
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 from sklearn.datasets import load_digits, load_sample_images
+
+from unspur.data.table import write_table
 
 SIDE = 48
 _DIGIT_SIDE = 24
@@ -34,10 +35,7 @@ def write_planted_set(folder: Path, seed: int) -> Path:
             path = f"images/{split}-{index:04}.png"
             draw_digit(random.choice(glyphs[label]), photos[scene], random).save(folder / path, compress_level=1)
             rows.append((path, _CLASSES[label], _SCENES[scene], split))
-    table = folder / "labels.csv"
-    with table.open("w", encoding="utf-8", newline="") as file:
-        csv.writer(file).writerows([("path", "label", "group", "split"), *rows])
-    return table
+    return write_table(folder, rows)
 
 
 def draw_digit(glyph: np.ndarray, photo: Image.Image, random: np.random.Generator) -> Image.Image:

@@ -14,6 +14,8 @@ from unspur.data.images import Source
 
 SplitName = Literal["train", "val", "test"]
 NO_GROUP = -1
+NUMBERED_SPLITS: dict[str, SplitName] = {"0": "train", "1": "val", "2": "test"}
+"""As the published benchmarks number them. Other tables number folds, or test before validation."""
 
 _SPLIT_WORDS: dict[str, SplitName] = {
     "train": "train",
@@ -46,6 +48,10 @@ class Data:
     classes: tuple[str, ...]
     indexed: bool = False
     """Whether the labels came as output indices, so that `classes` is known to be in a model's order."""
+
+    @classmethod
+    def of(cls, rows: list[Row]) -> "Data":
+        return cls(rows, in_order(row.label for row in rows))
 
     def part(self, split: SplitName) -> list[Row]:
         return [row for row in self.rows if row.split == split]
