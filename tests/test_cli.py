@@ -66,7 +66,7 @@ def test_names_stay_text_in_csv_and_on_the_terminal(command, rows, start, tmp_pa
         (lambda rows: rows[:360], [], "images that it has not seen"),
         (lambda rows: rows, ["--model", "resnet-nine"], "neither a folder"),
         (lambda rows: rows, ["--model", "resnet18", "--checkpoint", "gone.pt"], "gone.pt does not exist"),
-        (lambda rows: rows, ["--method", "magic"], "dac, dac-c"),
+        (lambda rows: rows, ["--method", "magic"], "dac-c, dac"),
         (lambda rows: rows, ["--image-size", "big"], "--image-size"),
         (lambda rows: rows, ["--device", "cuda:99"], "not available"),
     ],

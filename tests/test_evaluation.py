@@ -48,5 +48,12 @@ def test_a_few_tags_neither_choose_nor_stand_for_their_class():
     split = split_of({("a", "x"): 1, ("a", None): 9, ("b", None): 10})
     scores = score(split, (torch.arange(20) > 0).long())
     assert (scores.worst.label, scores.worst.count, scores.worst.accuracy) == ("a", 10, 0.1)
-    assert not groups_can_choose(split_of({("a", "x"): 50, ("a", "y"): 2, ("b", "y"): 50, ("b", "x"): 2}))
-    assert groups_can_choose(split_of({("a", "x"): 50, ("a", "y"): 5, ("b", "y"): 50}))
+    assert not groups_can_choose(split_of({("a", "x"): 50, ("a", "y"): 2, ("b", "y"): 50, ("b", "x"): 2}), split)
+    assert groups_can_choose(split_of({("a", "x"): 50, ("a", "y"): 5, ("b", "y"): 50}), split)
+
+
+def test_one_group_can_choose_only_if_training_never_shows_it():
+    val = split_of({("a", "shelf"): 9, ("b", "shelf"): 9})
+    assert groups_can_choose(val, split_of({("a", "sofa"): 9, ("b", "bike"): 9}))
+    assert not groups_can_choose(val, split_of({("a", "shelf"): 9, ("b", "bike"): 9}))
+    assert not groups_can_choose(val, split_of({("a", None): 9, ("b", None): 9}))

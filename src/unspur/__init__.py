@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from unspur.errors import InputError
 
 if TYPE_CHECKING:
+    from unspur.api.building import dominoes
     from unspur.api.comparing import compare
     from unspur.api.demonstration import demo
     from unspur.api.repairing import repair
@@ -28,6 +29,7 @@ __all__ = [
     "TrainResult",
     "compare",
     "demo",
+    "dominoes",
     "evaluate",
     "predict",
     "repair",
@@ -46,6 +48,7 @@ _HOMES = {
     "TrainResult": "api.results",
     "compare": "api.comparing",
     "demo": "api.demonstration",
+    "dominoes": "api.building",
     "evaluate": "api.scoring",
     "predict": "api.scoring",
     "repair": "api.repairing",

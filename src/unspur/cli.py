@@ -23,8 +23,10 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+sets = typer.Typer(help="Build a data set.", no_args_is_help=True, rich_markup_mode=None)
+app.add_typer(sets, name="data")
 
-Data = Annotated[Path, Argument(help="A folder of class folders, a CSV table, or a Waterbirds-style folder.")]
+Data = Annotated[Path, Argument(help="A folder of class folders, a table, or a published benchmark's folder.")]
 Model = Annotated[str, Option(help="A timm name, torchvision:NAME, a Hugging Face id, or a model folder.")]
 Out = Annotated[Path, Option(help="A new or empty folder for the model and its results.")]
 Checkpoint = Annotated[Path | None, Option(help="A file of weights for the architecture that --model names.")]
@@ -198,6 +200,20 @@ def predict(
 ) -> None:
     """Classify images, and print CSV."""
     terminal.write_predictions(unspur.predict(**_arguments(locals())))
+
+
+@sets.command()
+def dominoes(
+    out: Annotated[Path, Option(help="A new or empty folder for the images and their table.")],
+    correlation: Annotated[float, Option(help="The share of training images whose digit goes with the class.")] = 0.9,
+    mnist: Annotated[Path | None, Option(help="A folder that holds MNIST. By default it is downloaded.")] = None,
+    cifar: Annotated[Path | None, Option(help="The same for CIFAR-10.")] = None,
+    seed: Seed = 0,
+) -> None:
+    """Stack MNIST's digits above CIFAR-10's vehicles."""
+    terminal.show_saved(
+        unspur.dominoes(out, correlation=correlation, mnist=mnist, cifar=cifar, seed=seed, progress=True)
+    )
 
 
 def _arguments(options: dict[str, Any]) -> dict[str, Any]:

@@ -108,7 +108,7 @@ def set_up(inputs: Inputs, methods: Sequence[str], device: torch.device, tracker
         return [name for name, reason in objections.items() if not reason]
 
     with tracker.stage("checks"), seeded(inputs.start_seed, device):
-        found = read_data(inputs.data, inputs.columns)
+        found = read_data(inputs.data, inputs.columns, benchmark=inputs.preset)
         require_classes(found)
         tags = read_tags(Path(inputs.groups).expanduser(), found) if inputs.groups else {}
         listed = [Split.of(found.part(name), found.classes) for name in ("train", "val")]

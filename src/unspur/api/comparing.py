@@ -22,6 +22,7 @@ from unspur.errors import InputError
 from unspur.methods.registry import METHODS
 from unspur.models import files
 from unspur.report.comparison import write_comparison
+from unspur.report.pages import write_page
 from unspur.tracker import Tracker, log
 
 _RUNS = "runs"
@@ -100,6 +101,7 @@ def compare(
         )
         with replacing(folder) as staging:
             write_comparison(result, staging)
+            write_page("compare", result, staging)
             result.write(staging)
     return result
 
@@ -120,7 +122,7 @@ def _run_all(
         try:
             with staged(home) as staging:
                 task = bench.task(job, Tracker(progress))
-                save_and_score(bench, task, job, apply_method(task, job), staging, home, onnx=False).write(staging)
+                save_and_score(bench, task, job, apply_method(task, job), staging, home, in_full=False).write(staging)
         except InputError as error:
             failures[job.method] = f"Seed {job.seed}: {error}"
             tracker.note(f"{job.method} failed with seed {job.seed}: {error}")

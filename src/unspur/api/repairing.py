@@ -105,7 +105,7 @@ def carry_out(
         with tracker.stage("export"):
             _ = task.graph  # a model that cannot be exported is refused before the long work
         made = apply_method(task, job)
-        result = save_and_score(bench, task, job, made, staging, folder, onnx=True)
+        result = save_and_score(bench, task, job, made, staging, folder, in_full=True)
         if result.selection["groups_inferred"]:
             _ask_for_groups(task, made, staging)
         result.write(staging)

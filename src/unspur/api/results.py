@@ -3,23 +3,37 @@
 import json
 import platform
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
+import torch
 from torch import Tensor, nn
 
 from unspur.api.output import RESULTS
+from unspur.dac.bank import Masks
+from unspur.dac.cores import Composites, Cores, MaskedImages
+from unspur.data.rows import Split
+from unspur.engine.runner import Engine
 from unspur.errors import InputError, first_line
+from unspur.evaluation.gain import Gain
 from unspur.evaluation.groups import LEAST_RARE
 from unspur.evaluation.scores import Scores
 from unspur.methods.task import ORIGINAL
+from unspur.report.exhibits import Changes
+from unspur.report.frames import frame, scores_frame
+from unspur.report.pages import fragment
+from unspur.report.workings import Workings
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 FORMAT_VERSION = 1
 _LIBRARIES = ("unspur", "torch", "torchvision", "timm", "onnx", "onnxruntime", "pillow", "numpy")
 
 Outcome = Literal["improved", "not improved", "unverified", "original kept"]
+Advice = Literal["ship", "do not ship", "unverified", "original kept"]
 
 
 @dataclass(frozen=True)
@@ -30,6 +44,12 @@ class Evaluation:
 
     def to_dict(self) -> dict[str, Any]:
         return {"scored_on": self.scored_on, **self.scores.to_dict(), "notes": self.notes}
+
+    def to_frame(self) -> "DataFrame":
+        return scores_frame({"accuracy": self.scores})
+
+    def _repr_html_(self) -> str:
+        return fragment("scores", self)
 
 
 @dataclass(frozen=True)
@@ -47,15 +67,36 @@ class Predictions:
     def confidences(self) -> list[float]:
         return self.probabilities.amax(1).tolist()
 
+    def to_frame(self) -> "DataFrame":
+        rows = zip(self.images, self.labels, self.confidences, strict=True)
+        return frame({"path": path, "prediction": label, "confidence": sure} for path, label, sure in rows)
+
+    def _repr_html_(self) -> str:
+        return self.to_frame().to_html(max_rows=20, classes="tex2jax_ignore mathjax_ignore")
+
 
 @dataclass(frozen=True)
 class Comparison:
     before: Scores
     after: Scores
     scored_on: str
+    gain: Gain
+    """In the worst group."""
+    average_gain: Gain
+    control: Scores | None
+    """Of a head that only balances the classes."""
+
+    @property
+    def columns(self) -> dict[str, Scores]:
+        return {"Before": self.before, "After": self.after} | ({"Control": self.control} if self.control else {})
 
     def to_dict(self) -> dict[str, Any]:
-        return {"scored_on": self.scored_on, "before": self.before.to_dict(), "after": self.after.to_dict()}
+        gains = {"gain": asdict(self.gain), "average_gain": asdict(self.average_gain)}
+        return {
+            "scored_on": self.scored_on,
+            **{name.lower(): each.to_dict() for name, each in self.columns.items()},
+            **gains,
+        }
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -100,6 +141,12 @@ class TrainResult(_WithModel):
         scores = self.scores.to_dict() if self.scores else None
         return {"command": "train", "scored_on": self.scored_on, "after": scores} | super().to_dict()
 
+    def to_frame(self) -> "DataFrame":
+        return scores_frame({"accuracy": self.scores} if self.scores else {})
+
+    def _repr_html_(self) -> str:
+        return fragment("scores", self)
+
 
 @dataclass(frozen=True, kw_only=True)
 class RepairResult(_WithModel):
@@ -107,6 +154,9 @@ class RepairResult(_WithModel):
     validation: Comparison
     """Nested cross-validation: each image is scored by a head that was chosen without it."""
     selection: dict[str, Any] = field(repr=False)
+    changes: Changes | None = field(default=None, repr=False)
+    workings: Workings | None = field(default=None, repr=False)
+    masker: tuple[Engine, Split, Masks] | None = field(default=None, repr=False)
 
     @property
     def reported(self) -> Comparison:
@@ -133,13 +183,50 @@ class RepairResult(_WithModel):
             return "original kept"
         if self.evidence is None:
             return "unverified"
-        return (
-            "improved" if self.evidence.after.worst.accuracy > self.evidence.before.worst.accuracy else "not improved"
-        )
+        return "improved" if self.evidence.gain.value > 0 and not self.after.at_chance else "not improved"
+
+    @property
+    def advice(self) -> Advice:
+        """Unlike `outcome`, it asks that the gain's interval lie above 0."""
+        outcome = self.outcome
+        if self.after.at_chance:
+            return "do not ship"
+        if outcome in ("original kept", "unverified"):
+            return outcome
+        return "ship" if self.evidence and self.evidence.gain.low > 0 else "do not ship"
+
+    def masks(self) -> MaskedImages:
+        """Every training image with its core, by the masks that DaC chose. They are worked out on this call."""
+        engine, train, masks = self._masker()
+        return MaskedImages(Cores.find(engine, train, masks, torch.arange(len(train))))
+
+    def composites(self) -> Composites:
+        """Those of DaC's best setting. Their masks are worked out on this call."""
+        engine, train, masks = self._masker()
+        return Composites(Cores.find(engine, train, masks, masks.pairs.unique()), masks.pairs)
+
+    def to_frame(self) -> "DataFrame":
+        return scores_frame({name.lower(): scores for name, scores in self.reported.columns.items()})
+
+    def _masker(self) -> tuple[Engine, Split, Masks]:
+        if self.masker is None:
+            raise InputError("Masks come with the result of auto, dac or dac-c, in the process that ran it.")
+        return self.masker
+
+    def _repr_html_(self) -> str:
+        return fragment("repair", self)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"masker": None}  # it holds a running backbone
 
     def to_dict(self) -> dict[str, Any]:
         own = {"validation": self.validation.to_dict(), "selection": self.selection}
-        return {"command": "repair", "outcome": self.outcome} | self.reported.to_dict() | own | super().to_dict()
+        return (
+            {"command": "repair", "outcome": self.outcome, "advice": self.advice}
+            | self.reported.to_dict()
+            | own
+            | super().to_dict()
+        )
 
 
 def read_results(path: Path) -> dict[str, Any]:

@@ -4,18 +4,19 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from torch import Tensor
-
 from unspur.api.bench import Bench
 from unspur.api.delivery import deliver, describe_data, describe_model
+from unspur.api.evidence import answers
 from unspur.api.recipe import Job
-from unspur.api.results import Comparison, RepairResult
-from unspur.data.rows import NO_GROUP, Split
+from unspur.api.results import RepairResult
+from unspur.data.rows import NO_GROUP
 from unspur.engine.runner import seeded
-from unspur.evaluation.scores import score
 from unspur.methods.fine_tune import train_further
 from unspur.methods.task import Fit, Repair, Task
 from unspur.models.export import trace_backbone
+from unspur.report.exhibits import changes
+from unspur.report.pages import write_card, write_page
+from unspur.report.workings import workings
 
 
 def apply_method(task: Task[Any], job: Job) -> Repair:
@@ -31,33 +32,23 @@ def apply_method(task: Task[Any], job: Job) -> Repair:
 
 
 def save_and_score(
-    bench: Bench, task: Task[Any], job: Job, made: Repair, staging: Path, out: Path, *, onnx: bool
+    bench: Bench, task: Task[Any], job: Job, made: Repair, staging: Path, out: Path, *, in_full: bool
 ) -> RepairResult:
-    """The model goes into `staging`, which is to become `out`."""
+    """The model goes into `staging`, which is to become `out`. `in_full` adds ONNX, the control and the pictures."""
     tracker, splits, start = task.engine.tracker, bench.splits, bench.start
     with tracker.stage("export"):
-        graph = None if not onnx else task.graph if made.same_backbone else trace_backbone(made.classifier)
+        graph = None if not in_full else task.graph if made.same_backbone else trace_backbone(made.classifier)
     reloaded, delivered = deliver(made.classifier, graph, splits.val, staging, bench.device, tracker)
-
-    def compared(split: Split, before: Tensor, after: Tensor, name: str) -> Comparison:
-        old, new = (score(split, logits.argmax(1), splits.train) for logits in (before, after))
-        return Comparison(old, new, name)
-
-    test = None
     with tracker.stage("scoring"):
-        if sources := splits.test.sources:
-            # Where only the head changed, one pass through the reloaded model gives both scores.
-            old_backbone = delivered if made.same_backbone else task.engine
-            before = bench.shared.get("test", lambda: old_backbone.features(sources, "Test images"), tracker)
-            after = before if made.same_backbone else delivered.features(sources, "Test images, after")
-            test = compared(splits.test, start.head(before.embeddings), reloaded.head(after.embeddings), "test")
+        found = answers(bench, task, made, delivered, with_control=in_full)
+        validation, *test = (each.compared(splits.train) for each in found)
     inputs = bench.inputs if job.declared.restarts else replace(bench.inputs, pretrained=None)
     inferred = not bench.grouped and made.selected_by != "nothing" and not job.declared.trains_network
-    return RepairResult(
+    result = RepairResult(
         out=out,
         model=reloaded.network,
-        test=test,
-        validation=compared(splits.val, task.val_features.logits, made.held_out, "validation, nested cross-validated"),
+        test=test[0] if test else None,
+        validation=validation,
         selection={"winners": made.winners, "rule": made.rule, "groups_inferred": inferred} | made.record,
         settings=describe_model(inputs.model, inputs.checkpoint, start)
         | {"method": job.method, "looks_at": job.looks_at, "fine_tune": job.fine_tune}
@@ -69,6 +60,17 @@ def save_and_score(
         seconds=tracker.seconds,
         notes=tracker.notes,
     )
+    write_card(result, staging / "model")
+    if not in_full:
+        return result
+    with tracker.stage("report"):
+        split, _, before, after, _ = found[-1]
+        result = replace(result, changes=changes(split, before, after, task.engine, delivered))
+        if made.masks:
+            shown = workings(task.engine, splits.train, task.train_features, made.masks)
+            result = replace(result, workings=shown, masker=(task.engine, task.train, made.masks))
+        write_page("repair", result, staging)
+    return result
 
 
 def _labels_used(task: Task[Any], made: Repair) -> dict[str, str]:

@@ -3,10 +3,15 @@
 import statistics
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from unspur.api.results import Saved
 from unspur.methods.registry import METHODS
+from unspur.report.frames import frame
+from unspur.report.pages import fragment
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 _AFTERWARDS = ("export", "scoring")
 MEASURES = ("worst", "plain", "train_weighted", "group_balanced", "seconds")
@@ -56,6 +61,12 @@ class MethodRow:
         used = {run.record["labels_used"]["groups"] for run in self.runs}
         return "validation, to fit" if "validation, to fit" in used else max(used, default="")
 
+    @property
+    def advice(self) -> str:
+        """The most wary of its runs'."""
+        given = {run.record["advice"] for run in self.runs}
+        return next(each for each in ("do not ship", "unverified", "original kept", "ship") if each in given)
+
     def spread(self, measure: str) -> Spread | None:
         values = [value for run in self.runs if (value := run.measure(measure)) is not None]
         return (
@@ -79,6 +90,16 @@ class CompareResult(Saved):
     def any_run(self) -> Run:
         """Every run has the same scores before, on the same images."""
         return next(run for row in self.rows for run in row.runs)
+
+    @property
+    def leader(self) -> MethodRow:
+        return max(self.rows, key=lambda row: worst.mean if (worst := row.spread("worst")) else -1)
+
+    def to_frame(self) -> "DataFrame":
+        return frame(row.to_dict() for row in self.rows)
+
+    def _repr_html_(self) -> str:
+        return fragment("compare", self)
 
     def to_dict(self) -> dict[str, Any]:
         rows = [

@@ -21,6 +21,7 @@ from unspur.methods.erm import ErmSettings, train_plainly
 from unspur.methods.network import usual_rate
 from unspur.models import files
 from unspur.models.export import trace_backbone
+from unspur.report.pages import write_card
 from unspur.tracker import Tracker
 
 
@@ -58,7 +59,7 @@ def train(
     tracker, where, folder = Tracker(progress), pick_device(device), Path(out).expanduser()
     with staged(folder) as staging, seeded(seed, where):
         with tracker.stage("checks"):
-            found = read_data(data, columns)
+            found = read_data(data, columns, benchmark=preset)
             require_classes(found)
             loaded = files.load(model, checkpoint, classes, image_size, mean, std, found.rows[0].source)
             loaded = with_preset(loaded, preset, image_size, mean, tracker)
@@ -84,10 +85,13 @@ def train(
         scored, scored_on = (splits.test, "test") if splits.test else (splits.val, "validation")
         with tracker.stage("scoring"):
             logits = engine.features(scored.sources, "Scoring").logits if scored else None
+        scores = None if logits is None else score(scored, logits.argmax(1), splits.train)
+        if scores and scores.at_chance:
+            tracker.note("The trained model does no better than chance; check the labels, or train for longer.")
         result = TrainResult(
             out=folder,
             model=reloaded.network,
-            scores=None if logits is None else score(scored, logits.argmax(1), splits.train),
+            scores=scores,
             scored_on=scored_on if scored else None,
             settings=describe_model(model, checkpoint, trained)
             | asdict(training)
@@ -98,5 +102,6 @@ def train(
             seconds=tracker.seconds,
             notes=tracker.notes,
         )
+        write_card(result, staging / "model")
         result.write(staging)
     return result

@@ -47,6 +47,11 @@ class Bank:
     def composed(self) -> Tensor:
         return self.rows != self.partners
 
+    def pairs(self, variant: Variant, tier: int) -> Tensor:
+        """The rows and partners (M, 2) of the variant's composites, up to a tier."""
+        made = self.usable[self.variants.index(variant)] & self.composed & (self.tiers <= tier)
+        return torch.stack([self.rows, self.partners], 1)[made]
+
     @property
     def working(self) -> list[int]:
         """The variants that have any usable entry."""
@@ -62,6 +67,8 @@ class Masks:
     predict: Predict
     examples: Tensor
     """Some of the training rows that it composed, shuffled."""
+    pairs: Tensor
+    """(M, 2): the rows that gave each composite its core and the rest."""
     attributions: Sequence[Decomposer]
     """The decomposers that mark where the model looks, to which `looks_at` applies."""
     teacher: Foreground | None

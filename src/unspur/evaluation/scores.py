@@ -1,5 +1,6 @@
 """Accuracy by group, and the three averages."""
 
+from collections import Counter
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -7,7 +8,11 @@ import torch
 from torch import Tensor
 
 from unspur.data.rows import NO_GROUP, Split
-from unspur.evaluation.groups import cell_name, cells, has_groups
+from unspur.evaluation.groups import cell_name, cells, fully_tagged, has_groups
+from unspur.evaluation.intervals import wilson
+
+THIN_GROUP = 30
+_LEAST_LEAD = 0.1
 
 
 @dataclass(frozen=True)
@@ -16,6 +21,19 @@ class GroupScore:
     group: str | None
     count: int
     accuracy: float
+
+    @property
+    def name(self) -> str:
+        return f"{self.label} / {self.group}" if self.group else self.label
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        """At 95%."""
+        return wilson(round(self.accuracy * self.count), self.count)
+
+    @property
+    def thin(self) -> bool:
+        return self.count < THIN_GROUP
 
 
 @dataclass(frozen=True)
@@ -48,10 +66,21 @@ class Scores:
     def group_balanced(self) -> float:
         return sum(group.accuracy for group in self.groups) / len(self.groups)
 
+    @property
+    def at_chance(self) -> bool:
+        """Whether, with the classes counting the same, it gets under a tenth of the way from guessing to all right."""
+        hits, counts = Counter[str](), Counter[str]()
+        for group in self.groups:
+            hits[group.label] += round(group.accuracy * group.count)
+            counts[group.label] += group.count
+        lead = sum(hits[label] / counts[label] for label in counts) - 1
+        return lead < _LEAST_LEAD * (len(counts) - 1) and len(counts) > 1
+
     def to_dict(self) -> dict[str, Any]:
         return {
             "groups": [asdict(group) for group in self.groups],
             "missing": [{"label": label, "group": group} for label, group in self.missing],
+            "thin": [asdict(group) | {"interval": list(group.interval)} for group in self.groups if group.thin],
             "count": self.count,
             "ungrouped": self.ungrouped,
             "worst_group": asdict(self.worst),
@@ -71,8 +100,7 @@ def margins(logits: Tensor, labels: Tensor) -> Tensor:
 
 def score(split: Split, predictions: Tensor, train: Split | None = None) -> Scores:
     """Score predicted class indices. `train` gives only the weights of the train-weighted average."""
-    if not has_groups(split) and (split.groups == NO_GROUP).any():
-        split = split.without_groups()  # a few tags that divide nothing must not stand for their whole classes
+    split = _as_scored(split)
     correct, found = predictions == split.labels, cells(split)
     groups = [
         GroupScore(*cell_name(split, cell), count, int(correct[found == cell].sum()) / count)
@@ -94,6 +122,16 @@ def score(split: Split, predictions: Tensor, train: Split | None = None) -> Scor
         plain=int(correct.sum()) / len(split),
         train_weighted=_train_weighted(accuracies, train) if train else None,
     )
+
+
+def scored_cells(split: Split) -> Tensor:
+    """The cells (N,) that `score` reports."""
+    return cells(_as_scored(split))
+
+
+def _as_scored(split: Split) -> Split:
+    """A few tags that divide nothing must not stand for their whole classes."""
+    return split if has_groups(split) or fully_tagged(split) else split.without_groups()
 
 
 def _train_weighted(accuracies: dict[tuple[str, str | None], float], train: Split) -> float | None:

@@ -81,6 +81,8 @@ def _search(task: Task, source: Banks, grid: Grid, embed: Embed) -> DacFit:
             rule = "the mean of the heads with larger alphas and later epochs, as nothing could choose among them"
 
     best = [keys[0] for keys in choice.averaged]
+    shown = variant_to_train_on(task, scores) if task.fine_tunes and scores else best[0].variant
+    (pairs,) = (bank.pairs(shown, grid.shares.index(best[0].q)) for bank in banks if shown in bank.variants)
     record = {
         "basis": basis,
         "anchor": source.anchor.name if source.anchor else None,
@@ -102,7 +104,7 @@ def _search(task: Task, source: Banks, grid: Grid, embed: Embed) -> DacFit:
         winners=["dac" if source.shares else "dac-c"],
         rule=rule,
         record={"dac": record, "precision": {"used": "fp32"}},
-        masks=source.masks(variant_to_train_on(task, scores) if task.fine_tunes and scores else best[0].variant, embed),
+        masks=source.masks(shown, pairs, embed),
         rarity=-detection.margins if detection and detection.found else None,
         basis=basis,
         banks=banks,

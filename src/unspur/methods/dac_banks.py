@@ -62,12 +62,14 @@ class Banks:
         tiers = self._low_loss(self._everything, self._task.settings.most_images // _COSTLY_THINNING)
         return [self._build(embed, tiers, readings, _COSTLY_PARTNERS)] if readings else []
 
-    def masks(self, variant: Variant, embed: Embed) -> Masks:
+    def masks(self, variant: Variant, pairs: Tensor, embed: Embed) -> Masks:
         head, decomposer = self._engine.classifier.head, self._used[variant.decomposer]
         sample = self._shuffle(self._own_tiers) if decomposer is self._own else self._shuffled
         attributions = [each for each in self._used.values() if isinstance(each, PerImage | Consensus)]
         teacher = self._foreground if self._task.fine_tunes else None
-        return Masks(decomposer, variant.looks_at, lambda masked: head(embed(masked)), sample, attributions, teacher)
+        return Masks(
+            decomposer, variant.looks_at, lambda masked: head(embed(masked)), sample, pairs, attributions, teacher
+        )
 
     @cached_property
     def anchor(self) -> Decomposer | None:

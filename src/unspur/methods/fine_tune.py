@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from unspur.dac.augment import jittered, recomposed
 from unspur.dac.bank import Masks
+from unspur.dac.cores import Cores
 from unspur.dac.masking import is_usable
 from unspur.engine.runner import Engine
 from unspur.engine.shared import Shared
@@ -74,8 +74,9 @@ def train_further(task: Task[DacSettings], first: Fit) -> Repair:
 
 def _train_on_composites(task: Task, masks: Masks) -> Classifier:
     """Beside the classes, the network learns DINOv2's features of each core, which hold far more than a label."""
-    train, device, size = task.train, task.engine.device, task.engine.classifier.preprocessing.size
-    rows, cores, teacher = _decompose(task, masks)
+    train, device = task.train, task.engine.device
+    cores, teacher = _decompose(task, masks)
+    rows = torch.tensor(list(cores.bits))
     position = torch.zeros(len(train), dtype=torch.long).index_put_((rows,), torch.arange(len(rows)))
     sizes = train.labels[rows].bincount(minlength=task.classes).to(device)
     class_weights = (sizes > 0) / sizes.clamp_min(1)
@@ -83,8 +84,7 @@ def _train_on_composites(task: Task, masks: Masks) -> Classifier:
     flips, engine = _flips_are_harmless(task), Engine(task.engine.classifier, device, task.engine.tracker)
 
     def loss_of(images: Tensor, batch: Tensor) -> Tensor:
-        bits = np.unpackbits(cores[position[batch].numpy()], axis=1, count=size[0] * size[1])
-        mixed = jittered(recomposed(images, torch.from_numpy(bits).view(-1, 1, *size).bool().to(device)), flips)
+        mixed = jittered(recomposed(images, cores.of(batch.tolist()).to(device)), flips)
         logits, embeddings = forward(engine, mixed)
         loss = F.cross_entropy(logits, train.labels[batch].to(device), class_weights, label_smoothing=_SMOOTHING)
         if student is None or teacher is None:
@@ -102,23 +102,18 @@ def _train_on_composites(task: Task, masks: Masks) -> Classifier:
     return trained(engine, train, settings, lesson, "Fine-tuning")
 
 
-def _decompose(task: Task, masks: Masks) -> tuple[Tensor, np.ndarray, Tensor | None]:
-    """The training rows that have a usable core, those cores as packed bits, and DINOv2's features of them."""
-    engine, labels = task.engine, task.train.labels
+def _decompose(task: Task, masks: Masks) -> tuple[Cores, Tensor | None]:
+    """The usable cores, and DINOv2's features of each in their order."""
+    labels, features = task.train.labels, []
     shuffled = torch.randperm(len(labels), generator=task.generator)
     rows = torch.cat([shuffled[labels[shuffled] == label][: _MOST_IMAGES // task.classes] for label in labels.unique()])
-    batches = rows.split(min(engine.batch_size, _BATCH_SIZE))
-    kept, packed, features = [], [], []
-    stream = engine.tracker.track(engine.stream(task.train.sources, batches), "Masking", len(rows))
-    for images, batch in zip(stream, batches, strict=True):
-        cores = masks.cores(batch, images)
-        usable = is_usable(cores).cpu()
-        kept.append(batch[usable])
-        packed.append(np.packbits(cores.cpu()[usable].flatten(1).numpy(), axis=1))
+
+    def describe(images: Tensor, cores: Tensor) -> None:
         if masks.teacher:
-            features.append(masks.teacher.describe(images, cores).cpu()[usable])
-    teacher = F.normalize(torch.cat(features) - torch.cat(features).mean(0)) if features else None
-    return torch.cat(kept), np.concatenate(packed), teacher
+            features.append(masks.teacher.describe(images, cores)[is_usable(cores)].cpu())
+
+    cores = Cores.find(task.engine, task.train, masks, rows, describe)
+    return cores, F.normalize(torch.cat(features) - torch.cat(features).mean(0)) if features else None
 
 
 def _regressor(embeddings: Tensor, targets: Tensor) -> nn.Linear:

@@ -1,11 +1,12 @@
 """A comparison's table, as Markdown, CSV and LaTeX, and its plot."""
 
 import csv
-import re
+import io
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from unspur.report.escapes import for_latex, for_markdown
 from unspur.spreadsheet import as_text
 
 if TYPE_CHECKING:
@@ -13,20 +14,35 @@ if TYPE_CHECKING:
 
 HEADINGS = ("Method", "Group labels", "Worst", "Average", "Time", "Seeds")
 _TEXT_COLUMNS = 2
-_LATEX = {"\\": r"\textbackslash{}", "±": r"$\pm$", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
-_LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"} | {sign: "\\" + sign for sign in "&%$#_{}"}
 
 
 def write_comparison(result: "CompareResult", folder: Path) -> None:
-    from unspur.report.charts import accuracy_against_time  # matplotlib is slow to import
-
     (folder / "table.md").write_text(markdown(result), encoding="utf-8")
     (folder / "table.tex").write_text(latex(result), encoding="utf-8")
     records = [row.to_dict() for row in result.rows]
     with (folder / "table.csv").open("w", encoding="utf-8", newline="") as file:
         cells = ([as_text(cell) if isinstance(cell, str) else cell for cell in each.values()] for each in records)
         csv.writer(file).writerows([list(records[0]), *cells])
-    accuracy_against_time(result).savefig(folder / "plot.png", dpi=150)
+    (folder / "plot.png").write_bytes(plot(result))
+
+
+def plot(result: "CompareResult") -> bytes:
+    from unspur.report.charts import accuracy_against_time  # matplotlib is slow to import
+
+    content = io.BytesIO()
+    accuracy_against_time(result).savefig(content, format="png", dpi=150)
+    return content.getvalue()
+
+
+def conclusion(result: "CompareResult") -> str:
+    leader, before = result.leader, 100 * (result.any_run.measure("worst", "before") or 0)
+    scores = f"{_percent(leader.spread('worst'))}%, against {before:.1f}% for the starting model"
+    return {
+        "ship": f"{leader.title} does best in the worst group: {scores}.",
+        "unverified": f"Unverified, as too few held-out images have groups. By class, {leader.title} leads: {scores}.",
+        "original kept": f"No method was shown to beat the starting model, which has {before:.1f}% in its worst group.",
+        "do not ship": f"Do not ship any of these yet. {leader.title} leads with {scores}, which could be noise.",
+    }[leader.advice]
 
 
 def cells(result: "CompareResult") -> list[list[str]]:
@@ -52,24 +68,14 @@ def caption(result: "CompareResult") -> str:
 
 
 def markdown(result: "CompareResult") -> str:
-    def escaped(text: str) -> str:
-        return re.sub(r"[\\`*_\[\]<>|&$~]", r"\\\g<0>", text)
-
     rule = ["---"] * _TEXT_COLUMNS + ["---:"] * (len(HEADINGS) - _TEXT_COLUMNS)
-    head, *body = _lines(result, escaped, " | ")
-    return (
-        "".join(f"| {line} |\n" for line in (head, " | ".join(rule), *body))
-        + f"\n{escaped(_one_line(caption(result)))}\n"
-    )
+    head, *body = _lines(result, for_markdown, " | ")
+    return "".join(f"| {line} |\n" for line in (head, " | ".join(rule), *body)) + f"\n{for_markdown(caption(result))}\n"
 
 
 def latex(result: "CompareResult") -> str:
     """Needs the package booktabs."""
-
-    def escaped(text: str) -> str:
-        return text.translate(str.maketrans(_LATEX))
-
-    head, *body = (line + r" \\" for line in _lines(result, escaped, " & "))
+    head, *body = (line + r" \\" for line in _lines(result, for_latex, " & "))
     columns = "l" * _TEXT_COLUMNS + "r" * (len(HEADINGS) - _TEXT_COLUMNS)
     table = [
         rf"\begin{{tabular}}{{{columns}}}",
@@ -85,7 +91,7 @@ def latex(result: "CompareResult") -> str:
             r"\begin{table}",
             r"\centering",
             *table,
-            rf"\caption{{{escaped(_one_line(caption(result)))}}}",
+            rf"\caption{{{for_latex(caption(result))}}}",
             "\\end{table}\n",
         ]
     )
@@ -105,10 +111,6 @@ def duration(seconds: float | None) -> str:
 
 def _lines(result: "CompareResult", escaped: Callable[[str], str], separator: str) -> list[str]:
     return [separator.join(map(escaped, line)) for line in (HEADINGS, *cells(result))]
-
-
-def _one_line(text: str) -> str:
-    return " ".join(text.split())
 
 
 def _line(row: "MethodRow") -> list[str]:

@@ -12,10 +12,10 @@ from unspur.dac.bank import Masks
 from unspur.data.images import decode
 from unspur.data.rows import Split
 from unspur.engine.runner import Engine
+from unspur.report.pictures import veiled
 
 FILE_NAME = "readings.png"
 _IMAGES, _HEIGHT, _WIDEST, _CAPTION, _GAP = 8, 112, 168, 30, 6
-_VEIL = torch.tensor([200.0, 0.0, 200.0]).view(3, 1, 1)
 
 
 def save_readings(engine: Engine, train: Split, masks: Masks, folder: Path) -> None:
@@ -30,9 +30,7 @@ def save_readings(engine: Engine, train: Split, masks: Masks, folder: Path) -> N
         cores[f"--looks-at shortcut, {decomposer.name} masks"] = ~looked_at
     cores[f"What this run took for the object: {masks.decomposer.name} masks"] = masks.cores(rows, images).cpu()
     pixels = torch.stack([engine.classifier.preprocessing.pixels(decode(train.sources[row])) for row in rows])
-    _sheet({title: torch.where(core, pixels, 0.3 * pixels + 0.6 * _VEIL).byte() for title, core in cores.items()}).save(
-        folder / FILE_NAME
-    )
+    _sheet({title: veiled(pixels, core) for title, core in cores.items()}).save(folder / FILE_NAME)
 
 
 def _sheet(strips: Mapping[str, Tensor]) -> Image.Image:

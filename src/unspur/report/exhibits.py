@@ -1,0 +1,68 @@
+"""What a repair's page shows of the images that scored it: where each model looked, and what was fixed or broken."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from unspur.dac.attribution import fine_maps, last_block_maps
+from unspur.data.images import decode
+from unspur.data.rows import Split
+from unspur.engine.runner import Engine
+from unspur.report.pictures import Picture, spotlit
+
+_LOOKED, _SHOWN = 4, 8
+_LEAST_CELLS = 9
+
+
+@dataclass(frozen=True)
+class Changes:
+    looked: list[tuple[Picture, Picture, Picture]]
+    """An image, and where the model looked before and after."""
+    fixed: list[Picture]
+    broken: list[Picture]
+    fixed_count: int
+    broken_count: int
+
+
+def changes(split: Split, before: Tensor, after: Tensor, old: Engine, new: Engine) -> Changes:
+    """`before` and `after` are predicted classes. Examples are taken at even steps, and never for how they look."""
+    was, now = before == split.labels, after == split.labels
+    fixed, broken = (now & ~was).nonzero()[:, 0], (was & ~now).nonzero()[:, 0]
+
+    def pixels(row: Tensor) -> Tensor:
+        return old.classifier.preprocessing.pixels(decode(split.sources[row]))
+
+    def picture(row: Tensor, said: str = "") -> Picture:
+        source, group = split.sources[row], split.group_of(int(row))
+        truth = split.classes[split.labels[row]] + (f" / {group}" if group else "")
+        return Picture.of(pixels(row), f"{truth}{said}\n{source.name if isinstance(source, Path) else source}")
+
+    rows = _spread(fixed if len(fixed) >= _LOOKED else torch.arange(len(split)), _LOOKED)
+    images = torch.stack([pixels(row) for row in rows])
+    lit = [spotlit(images, _maps(engine, split, rows)) for engine in (old, new)]
+    return Changes(
+        looked=[
+            (
+                picture(row),
+                Picture.of(first, f"Before: says {split.classes[before[row]]}"),
+                Picture.of(second, f"After: says {split.classes[after[row]]}"),
+            )
+            for row, first, second in zip(rows, *lit, strict=True)
+        ],
+        fixed=[picture(row, f", was taken for {split.classes[before[row]]}") for row in _spread(fixed, _SHOWN)],
+        broken=[picture(row, f", now taken for {split.classes[after[row]]}") for row in _spread(broken, _SHOWN)],
+        fixed_count=len(fixed),
+        broken_count=len(broken),
+    )
+
+
+def _maps(engine: Engine, split: Split, rows: Tensor) -> Tensor:
+    height, width = engine.classifier.taps.last.grid
+    attribute = last_block_maps if height * width >= _LEAST_CELLS else fine_maps
+    return engine.features([split.sources[row] for row in rows], None, attribute).maps
+
+
+def _spread(rows: Tensor, count: int) -> Tensor:
+    return rows[torch.linspace(0, len(rows) - 1, min(count, len(rows))).long()]
