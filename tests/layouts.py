@@ -1,5 +1,8 @@
 """Small folders to read, and what came of reading them."""
 
+import struct
+import zlib
+
 from PIL import Image
 
 
@@ -12,6 +15,15 @@ def touch_images(folder, *names):
 def write(path, text):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(text.encode())
+    return path
+
+
+def huge_png(path, width, height):
+    """A PNG of a few bytes whose header claims this size."""
+    Image.new("L", (1, 1)).save(path, "PNG")
+    content = path.read_bytes()
+    header = b"IHDR" + struct.pack(">II", width, height) + content[24:29]
+    path.write_bytes(content[:12] + header + struct.pack(">I", zlib.crc32(header)) + content[33:])
     return path
 
 

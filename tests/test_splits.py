@@ -1,15 +1,21 @@
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 import timm
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image
 
 import unspur
 from unspur import InputError
 from unspur.data.history import History
 from unspur.data.images import inspect
+from unspur.data.layouts import read_data
+from unspur.data.overlap import kept_apart
 from unspur.data.rows import Data, Row
 from unspur.data.splits import divide
+from unspur.data.survey import survey
 from unspur.tracker import Tracker
 
 CLASSES = ("a", "b")
@@ -91,3 +97,48 @@ def test_a_newer_record_is_refused(tmp_path):
     (tmp_path / "unspur.json").write_text('{"format_version": 99}')
     with pytest.raises(InputError, match="newer unspur"):
         History.load(tmp_path)
+
+
+def with_ids(rows, ids):
+    return [replace(row, id=name) for row, name in zip(rows, ids, strict=True)]
+
+
+def test_an_id_in_an_earlier_split_is_kept_out_of_the_scores():
+    tracker = Tracker()
+    rows = numbered(range(2)) + numbered(range(2, 6), "val") + numbered(range(6, 10), "test")
+    splits = split(with_ids(rows, ["p", None, "p", "q", None, "r", "p", "q", "s", None]), History(), tracker)
+    assert (splits.val.ids, splits.test.digests) == (["q", None, "r"], ["f8", "f9"])
+    assert [note.split(": ")[1] for note in tracker.notes] == ["p.", "p, q."]
+
+
+@given(st.lists(st.tuples(st.integers(0, 79), st.none() | st.sampled_from("abcdefghijklmnop")), max_size=60))
+def test_a_held_out_split_shares_no_image_and_no_id_with_training(pairs):
+    rows = with_ids(numbered([n for n, _ in pairs]), [name for _, name in pairs]) + numbered(range(80, 90))
+    made = divide(Data(rows, CLASSES), CLASSES, History(complete=True), Tracker(), selects=False)
+    assert len(made.train) + len(made.val) == len(rows)
+    assert set(made.train.digests).isdisjoint(made.val.digests)
+    assert set(made.train.ids) & set(made.val.ids) <= {None}
+    assert set(made.train.labels.tolist()) == {0, 1}
+
+
+def test_repair_finds_the_ids_that_train_held_out_and_takes_none_that_it_saw():
+    rows = with_ids(numbered(range(200)), [str(n // 4) for n in range(200)])
+    first = split(rows, History(complete=True))
+    assert len(first.val) == 40
+    history = History(complete=True).including(first.train.digests)
+    assert split(rows, history).val.digests == first.val.digests
+    assert first.val.ids[0] not in split(rows, history.including(first.val.digests[:1])).val.ids
+
+
+def test_one_split_is_kept_apart_from_earlier_ones_that_were_not_surveyed(tmp_path):
+    for name, shade in {"seen": "a", "copy": "a", "related": "b", "new": "c"}.items():
+        (tmp_path / f"{name}.pgm").write_text(f"P5 1 1 255 {shade}")
+    (tmp_path / "t.csv").write_text(
+        "path,label,split,who\nseen.pgm,a,train,1\ngone.pgm,a,val,2\n"
+        "copy.pgm,a,test,3\nrelated.pgm,a,test,2\nnew.pgm,a,test,4\n"
+    )
+    data, tracker = read_data(tmp_path, {"id": "who"}), Tracker()
+    test = survey(replace(data, rows=data.part("test")), tracker).rows
+    assert [row.id for row in kept_apart(test, data, set(), "test", tracker)] == ["4"]
+    assert kept_apart(test[:2], data, set(), "test", tracker) == test[:2]
+    assert "overstate" in tracker.notes[-1]

@@ -5,13 +5,16 @@ from typing import Any
 
 from torch.utils.data import Subset
 
-from unspur.data.images import Item
-from unspur.data.rows import Data, Row, clean_name, in_order, split_named
+from unspur.data.images import Item, UnreadableError, reading
+from unspur.data.names import clean_name, in_order, split_named
+from unspur.data.rows import Data, Row
+from unspur.data.survey import report_unreadable
 from unspur.errors import InputError
+from unspur.tracker import log
 
 
-def read_datasets(datasets: Mapping[str, Any]) -> Data:
-    rows = []
+def read_datasets(datasets: Mapping[str, Any], skip_unreadable: bool = False) -> Data:
+    rows, faults = [], []
     declared: dict[str, None] = {}
     indexed = True
     for word, dataset in datasets.items():
@@ -23,7 +26,12 @@ def read_datasets(datasets: Mapping[str, Any]) -> Data:
         names = _class_names(dataset)
         declared |= dict.fromkeys(names)
         for index in range(len(dataset)):
-            item = dataset[index]
+            try:
+                with reading(f"item {index} of the {word} Dataset"):
+                    item = dataset[index]
+            except UnreadableError as error:
+                faults.append(error.image)
+                continue
             if not isinstance(item, tuple | list) or len(item) not in (2, 3):
                 raise InputError(f"Item {index} of the {word} Dataset is not (image, label) or (image, label, group).")
             label, group = _plain(item[1]), _plain(item[2]) if len(item) == 3 else None
@@ -35,9 +43,10 @@ def read_datasets(datasets: Mapping[str, Any]) -> Data:
             rows.append(
                 Row(Item(dataset, index), clean_name(label), clean_name(group) if group is not None else None, split)
             )
+    report_unreadable(faults, len(rows) + len(faults), skip_unreadable, log.warning)
     labels = {row.label for row in rows}
     classes = tuple(name for name in declared if name in labels) if labels <= declared.keys() else in_order(labels)
-    return Data(rows, classes, indexed)
+    return Data(rows, classes, indexed, tuple(faults))
 
 
 def _class_names(dataset: Any) -> list[str]:

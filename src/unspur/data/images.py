@@ -1,23 +1,28 @@
-"""Turns a file or a Dataset's item into the picture that a viewer would show."""
+"""Reads an image from a file or a Dataset's item, checks it, and gives it a digest."""
 
 import hashlib
-import io
+import struct
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image
 
+from unspur.data.pictures import as_rgb, as_shown, opened, require_range, require_size, size_limit, upright
 from unspur.errors import InputError, first_line
 
 IMAGE_SUFFIXES = frozenset(
     {".avif", ".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
+    | {".jp2", ".jpe", ".pbm", ".pnm"}
     | {".heic", ".heif"}  # Pillow needs a plug-in for these: better named as unreadable than passed over
 )
-_UNREADABLE = (OSError, SyntaxError, ValueError, Image.DecompressionBombError)
+_UNREADABLE = (OSError, SyntaxError, ValueError, EOFError, struct.error, Image.DecompressionBombError)
+_DIGITS = 20
 _DATASET_LOCK = threading.Lock()  # we decode in threads, and a Dataset may share one file handle
 
 
@@ -33,67 +38,100 @@ class Item:
 
 
 Source = Path | Item
+Facts = tuple[str, tuple[int, int]]
+"""An image's digest, and its height and width."""
+
+
+@dataclass(frozen=True, slots=True)
+class Skipped:
+    source: str
+    reason: str
+
+    def __str__(self) -> str:
+        return f"{self.source} ({self.reason})"
+
+
+class UnreadableError(InputError):
+    def __init__(self, image: Skipped) -> None:
+        super().__init__(image)
+        self.image = image
+
+
+def names_image(name: str) -> bool:
+    return "." + name.strip().rpartition(".")[2].lower() in IMAGE_SUFFIXES and "." in name
 
 
 def decode(source: Source) -> Image.Image:
     """The upright 8-bit RGB picture."""
-    try:
-        if isinstance(source, Item):
-            return _as_shown(_fetch(source))
-        with Image.open(source) as image:
-            image.load()
-            return _as_shown(image)
-    except _UNREADABLE as error:
-        raise _unreadable(source, error) from error
+    with reading(source):
+        return as_shown(_load(source))
 
 
-def inspect(source: Source) -> tuple[str, tuple[int, int]]:
-    """Check that an image is whole, as cheaply as its format allows. Returns its digest, and its height and width.
+def inspect(source: Source, any_range: bool = False) -> Facts:
+    """Check that an image is whole, as cheaply as its format allows. A mask's values may have `any_range`.
 
     A digest starts with what was hashed: `f` for a file's bytes, `p` for the pixels of an image in memory.
     Saved models hold digests, so the way they are made must not change.
     """
+    with reading(source):
+        if isinstance(source, Item):
+            image = _load(source)
+            require_range(image)
+            return "p" + hashlib.sha256(as_rgb(image).tobytes()).hexdigest()[:_DIGITS], (image.height, image.width)
+        with opened(source) as image:
+            size = _check(image)
+            if not any_range:
+                require_range(image)
+    return digest_of(source), size
+
+
+def digest_of(source: Source) -> str:
+    """As `inspect` gives it, without decoding a file."""
     if isinstance(source, Item):
-        picture = decode(source)
-        return "p" + _hash(picture.tobytes()), (picture.height, picture.width)
+        return inspect(source)[0]
+    with reading(source), source.open("rb") as file:
+        return "f" + hashlib.file_digest(file, "sha256").hexdigest()[:_DIGITS]
+
+
+@contextmanager
+def reading(source: object) -> Iterator[None]:
+    """Turn the many ways in which decoding fails into an error that names the image."""
     try:
-        content = source.read_bytes()
-        with Image.open(io.BytesIO(content)) as image:
-            size = (image.height, image.width)
-            if image.format == "PNG":
-                image.verify()
-            else:
-                if image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8):
-                    size = (image.width, image.height)
-                image.draft("L", (1, 1))
-                image.load()
+        yield
     except _UNREADABLE as error:
-        raise _unreadable(source, error) from error
-    return "f" + _hash(content), size
+        raise UnreadableError(Skipped(str(source), _reason(error))) from error
 
 
-def _hash(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:20]
-
-
-def _unreadable(source: Source, error: Exception) -> InputError:
+def _reason(error: Exception) -> str:
     if isinstance(error, FileNotFoundError):
-        return InputError(f"{source} (no such file)")
+        return "no such file"
     if isinstance(error, Image.UnidentifiedImageError):
-        return InputError(f"{source} (not an image that Pillow can open)")
-    return InputError(f"{source} ({first_line(error)})")
+        return "not an image that Pillow can open"
+    if isinstance(error, Image.DecompressionBombError):
+        return f"over the limit of {size_limit() / 1e6:.3g} megapixels; scale it down"
+    return first_line(error)
 
 
-def _as_shown(image: Image.Image) -> Image.Image:
-    if ExifTags.Base.Orientation in image.getexif():
-        image = ImageOps.exif_transpose(image)
-    if image.mode == "F":
-        raise ValueError("floating-point pixels have no fixed range; save them with 8 or 16 bits")
-    if image.mode.startswith("I"):  # Pillow's own conversion clips 16-bit values to white
-        image = Image.fromarray((np.asarray(image) / 257).round().clip(0, 255).astype(np.uint8))
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image if image.mode == "RGB" else image.convert("RGB")
+def _check(image: Image.Image) -> tuple[int, int]:
+    """Read the file to its end, and return its upright height and width."""
+    if image.format not in ("PNG", "JPEG"):
+        return upright(image).size[::-1]
+    # A PNG's own getexif would decode it, in case the tag comes after the pixels.
+    is_turned = Image.Image.getexif(image).get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+    size = image.size if is_turned else image.size[::-1]
+    if image.format == "PNG":
+        image.verify()
+    else:
+        image.draft("L", (1, 1))
+        image.load()
+    return size
+
+
+def _load(source: Source) -> Image.Image:
+    if isinstance(source, Item):
+        return upright(_fetch(source))
+    with opened(source) as image:
+        return upright(image)
 
 
 def _fetch(item: Item) -> Image.Image:
@@ -101,10 +139,11 @@ def _fetch(item: Item) -> Image.Image:
         value = item.dataset[item.index]
         image = value[0] if isinstance(value, tuple | list) else value
         if isinstance(image, Image.Image):
+            require_size(image)
             image.load()
             return image
     if isinstance(image, str | Path):
-        return decode(Path(image))
+        return _load(Path(image))
     pixels = np.asarray(image.detach().cpu() if isinstance(image, torch.Tensor) else image)
     if pixels.ndim == 3 and pixels.shape[0] in (1, 3, 4) and pixels.shape[2] > 4:
         pixels = pixels.transpose(1, 2, 0)

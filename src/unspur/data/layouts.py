@@ -14,10 +14,11 @@ from unspur.data.benchmarks import subpopbench, waterbirds
 from unspur.data.benchmarks.origins import ORIGINS, refuse_missing, require_images, require_known
 from unspur.data.benchmarks.search import locate
 from unspur.data.datasets import read_datasets
-from unspur.data.folders import find_images, has_images, is_visible, read_folders, subfolders
+from unspur.data.folders import find_images, has_images, read_folders, subfolders, wrapped
 from unspur.data.images import IMAGE_SUFFIXES, Item, Source
 from unspur.data.rows import Data
-from unspur.data.table import TABLE_SUFFIXES, NotAListingError, only_table, read_paths, read_table
+from unspur.data.sheets import NotAListingError
+from unspur.data.table import is_table, only_table, read_paths, read_table, tables_in
 from unspur.errors import InputError, listing
 from unspur.tracker import log
 
@@ -28,8 +29,16 @@ ImagesLike = PathLike | Image.Image | Dataset[Any] | Sequence[Any]
 _NOT_CLASSES = frozenset({"images", "imgs", "masks"})
 
 
-def read_data(data: DataLike, columns: Mapping[str, str] | None = None, benchmark: str | None = None) -> Data:
-    """`benchmark` names the one expected: it picks among several in a folder, and says where to get a missing one."""
+def read_data(
+    data: DataLike,
+    columns: Mapping[str, str] | None = None,
+    benchmark: str | None = None,
+    skip_unreadable: bool = False,
+) -> Data:
+    """`benchmark` names the one expected: it picks among several in a folder, and says where to get a missing one.
+
+    `skip_unreadable` matters only for a Dataset that fails to give an item, as then it gives no label either.
+    """
     require_known(benchmark)
     if isinstance(data, str | os.PathLike):
         path = _existing(data, benchmark)
@@ -39,7 +48,7 @@ def read_data(data: DataLike, columns: Mapping[str, str] | None = None, benchmar
     elif columns:
         raise InputError("Column names apply to a table, and the data is a Dataset.")
     else:
-        found = read_datasets(data if isinstance(data, Mapping) else {"train": data})
+        found = read_datasets(data if isinstance(data, Mapping) else {"train": data}, skip_unreadable)
     if not found.rows:
         raise InputError("The data holds no labelled images; give a folder of class folders, or a table.")
     return found
@@ -57,7 +66,7 @@ def read_images(images: ImagesLike, columns: Mapping[str, str] | None = None) ->
             if path.is_dir():
                 sources += find_images(path)
             else:
-                sources += _listed(path, columns or {}) if path.suffix.lower() in TABLE_SUFFIXES else [path]
+                sources += _listed(path, columns or {}) if is_table(path) else [path]
     else:
         sources += [Item(many, index) for index in range(len(many))]
     if not sources:
@@ -102,6 +111,9 @@ def _read_folder(root: Path, columns: Mapping[str, str], benchmark: str | None) 
         if benchmark and found[0].name:
             log.warning("%s holds the benchmark %s, and not %s.", root, found[0].name, benchmark)
         return found[0].read(columns)
+    if not refusals and (inner := wrapped(root)) and has_images(inner):
+        log.info("Reading %s, the only folder in %s.", inner.name, root)
+        return _read_folder(inner, columns, benchmark)
     folders = {folder.name.casefold() for folder in subfolders(root)}
     if not has_images(root) and (benchmark or not refusals):
         refuse_missing(root, "holds no images", benchmark)
@@ -115,12 +127,14 @@ def _read_folder(root: Path, columns: Mapping[str, str], benchmark: str | None) 
 def _read_tables(root: Path, columns: Mapping[str, str], others: set[Path]) -> tuple[Data | None, list[InputError]]:
     """The folder's one table of images apart from `others`, and why each of its other tables is not one."""
     tables, refusals = {}, list[InputError]()
-    for path in sorted(set(root.iterdir()) - others):
-        if path.suffix.lower() in TABLE_SUFFIXES and is_visible(path.name) and path.is_file():
+    for paths in tables_in(root):
+        for path in (path for path in paths if path not in others):
             try:
                 tables[path] = read_table(path, columns)
             except NotAListingError as error:
                 refusals.append(error)
+        if tables or others.intersection(paths):
+            break
     if not tables:
         return None, refusals
     only_table([*tables, *(path for path in others if path.parent == root and waterbirds.recognise(path))])

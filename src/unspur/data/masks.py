@@ -1,11 +1,14 @@
 """The user's own masks: image files that are not black on the object."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image
 
+from unspur.data.images import inspect, reading
+from unspur.data.pictures import opened, upright
 from unspur.data.rows import Row
 from unspur.data.survey import inspect_all
 from unspur.errors import InputError, listing
@@ -17,8 +20,8 @@ _MOST_LABELS = 8
 
 def read_mask(path: Path) -> Image.Image:
     """White on the object. In a cut-out, that is what is opaque, and otherwise what is not black."""
-    with Image.open(path) as stored:
-        image = ImageOps.exif_transpose(stored)
+    with reading(path), opened(path) as stored:
+        image = upright(stored)
     opacity = np.asarray(image.convert("RGBA").getchannel("A"))
     if opacity.min() < opacity.max():
         inside = opacity > 127
@@ -35,7 +38,7 @@ def check_masks(rows: Sequence[Row], tracker: Tracker) -> None:
     masked = [(row.mask, row.size) for row in rows if row.mask]
     if not masked:
         return
-    facts = inspect_all([mask for mask, _ in masked], tracker)
+    facts = inspect_all([mask for mask, _ in masked], tracker, partial(inspect, any_range=True))
     if misfits := [
         mask
         for (mask, (height, width)), (_, size) in zip(masked, facts, strict=True)

@@ -1,33 +1,18 @@
 """What every reader produces, and the columnar form that the rest of the library works on."""
 
-import re
-import unicodedata
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal
 
 import torch
 from torch import Tensor
 
-from unspur.data.images import Source
+from unspur.data.images import Skipped, Source
+from unspur.data.names import SplitName, clean_name, in_order, split_named
 
-SplitName = Literal["train", "val", "test"]
+__all__ = ["NO_GROUP", "Data", "Row", "Split", "SplitName", "clean_name", "in_order", "split_named"]
+
 NO_GROUP = -1
-NUMBERED_SPLITS: dict[str, SplitName] = {"0": "train", "1": "val", "2": "test"}
-"""As the published benchmarks number them. Other tables number folds, or test before validation."""
-
-_SPLIT_WORDS: dict[str, SplitName] = {
-    "train": "train",
-    "training": "train",
-    "val": "val",
-    "valid": "val",
-    "validation": "val",
-    "validate": "val",
-    "dev": "val",
-    "test": "test",
-    "testing": "test",
-}
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +25,8 @@ class Row:
     size: tuple[int, int] = (0, 0)
     """Height and width. `survey` fills in this and the digest."""
     mask: Path | None = None
+    id: str | None = None
+    """What the image is of, such as a patient, where that must not be in two splits."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +35,8 @@ class Data:
     classes: tuple[str, ...]
     indexed: bool = False
     """Whether the labels came as output indices, so that `classes` is known to be in a model's order."""
+    skipped: tuple[Skipped, ...] = ()
+    """The unreadable images that were left out of `rows` on request."""
 
     @classmethod
     def of(cls, rows: list[Row]) -> "Data":
@@ -68,6 +57,7 @@ class Split:
     groups: Tensor
     classes: tuple[str, ...]
     group_names: tuple[str, ...]
+    ids: list[str | None] = field(default_factory=list)
 
     @classmethod
     def of(cls, rows: Sequence[Row], classes: tuple[str, ...]) -> "Split":
@@ -80,6 +70,7 @@ class Split:
             groups=torch.empty(0),
             classes=classes,
             group_names=(),
+            ids=[row.id for row in rows],
         ).with_groups([row.group for row in rows])
 
     def with_groups(self, groups: Sequence[str | None]) -> "Split":
@@ -95,21 +86,3 @@ class Split:
 
     def __len__(self) -> int:
         return len(self.sources)
-
-
-def split_named(word: str) -> SplitName | None:
-    return _SPLIT_WORDS.get(word.strip().casefold())
-
-
-def clean_name(value: object) -> str:
-    """One spelling for a class or group: macOS decomposes accents, and pandas writes 1 as 1.0 beside a blank."""
-    name = unicodedata.normalize("NFC", str(value)).strip()
-    return re.sub(r"^(-?\d+)\.0$", r"\1", name)
-
-
-def in_order(names: Iterable[str]) -> tuple[str, ...]:
-    """The distinct names, by value if all are whole numbers and otherwise as text."""
-    ordered = sorted(set(names))
-    if all(re.fullmatch(r"-?\d+", name) for name in ordered):
-        ordered.sort(key=int)
-    return tuple(ordered)

@@ -1,13 +1,16 @@
 """Divides surveyed rows into training, validation and test images, so that no score rests on a seen image."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence, Set
 from dataclasses import dataclass
 
 from unspur.data.history import History
+from unspur.data.overlap import families, ids_of, unseen
 from unspur.data.rows import Data, Row, Split
 from unspur.errors import InputError, listing
 from unspur.tracker import Tracker, log
+
+__all__ = ["Splits", "divide", "note_unrecognisable", "unseen"]
 
 HELD_OUT_SHARE = 0.2
 _ASK_FOR_UNSEEN = "add images that it has not seen, in a val folder or with the split val"
@@ -26,7 +29,8 @@ def divide(data: Data, classes: tuple[str, ...], history: History, tracker: Trac
     train, val = data.part("train"), data.part("val")
     _require_every_class(train, classes, "The training split has no images of {}; every class needs some.")
     if val:
-        val = unseen(val, history.fitted | _digests(train), "validation", tracker)
+        met = history.fitted | _digests(train)
+        val = unseen(val, met, "validation", tracker, ids_of(data.rows, met))
     elif history.vouches_for(_digests(train)):
         val = _hold_out(train, history.fitted)
         held_out = _digests(val)
@@ -48,20 +52,11 @@ def divide(data: Data, classes: tuple[str, ...], history: History, tracker: Trac
         )
     if selects:
         _require_every_class(val, classes, "No validation image of {} is new to the model; " + _ASK_FOR_UNSEEN + ".")
-    test = unseen(data.part("test"), history.fitted | history.selected | _digests(train + val), "test", tracker)
+    met = history.fitted | history.selected | _digests(train + val)
+    test = unseen(data.part("test"), met, "test", tracker, ids_of(data.rows, met))
     if val or test:
         note_unrecognisable(val + test, history, tracker)
     return Splits(Split.of(train, classes), Split.of(val, classes), Split.of(test, classes))
-
-
-def unseen(rows: Sequence[Row], seen: Set[str], name: str, tracker: Tracker) -> list[Row]:
-    """The rows whose image is not among those seen, with a note if there were others."""
-    if repeats := [row.source for row in rows if row.digest in seen]:
-        tracker.note(
-            f"Left out {len(repeats)} of {len(rows)} {name} images that also served to fit or choose the model: "
-            f"{listing(repeats, 3)}."
-        )
-    return [row for row in rows if row.digest not in seen]
 
 
 def note_unrecognisable(rows: Sequence[Row], history: History, tracker: Tracker) -> None:
@@ -73,19 +68,37 @@ def note_unrecognisable(rows: Sequence[Row], history: History, tracker: Tracker)
 
 
 def _hold_out(rows: Sequence[Row], seen: Set[str]) -> list[Row]:
-    """Unseen rows, the same share of each label and group. Digests decide, so copies stay together."""
-    fresh = [row for row in rows if row.digest not in seen]
-    if len(fresh) < len(rows) and len(fresh) <= 2 * HELD_OUT_SHARE * len(rows):
-        chosen = _digests(fresh)  # most likely what `train` held out
-    else:
-        strata: dict[tuple[str, str | None], set[str]] = defaultdict(set)
-        for row in fresh:
-            strata[row.label, row.group].add(row.digest)
-        chosen = set()
-        for digests in strata.values():
-            chosen.update(sorted(digests)[: max(1, round(HELD_OUT_SHARE * len(digests)))])
-    trainable = {row.label for row in rows if row.digest not in chosen}
-    return [row for row in fresh if row.digest in chosen and row.label in trainable]
+    """Unseen rows, the same share of each label and group. Copies of an image, and images of an id, stay together."""
+    chosen = [family for family in families(rows) if seen.isdisjoint(_digests(family))]
+    count = sum(map(len, chosen))
+    if count == len(rows) or count > 2 * HELD_OUT_SHARE * len(rows):  # fewer are most likely what `train` held out
+        chosen = _share_of(chosen)
+    held_out = {row.digest for family in chosen for row in family}
+    trainable = {row.label for row in rows if row.digest not in held_out}
+    held_out = {row.digest for family in chosen if {row.label for row in family} <= trainable for row in family}
+    return [row for row in rows if row.digest in held_out]
+
+
+def _share_of(fresh: Sequence[list[Row]]) -> list[list[Row]]:
+    """The first families of each label and group that fill its share. A mixed family counts with its rarest."""
+    sizes = Counter((row.label, row.group or "") for family in fresh for row in family)
+    strata = defaultdict(list)
+    for family in fresh:
+        cells = {(row.label, row.group or "") for row in family}
+        strata[min(cells, key=lambda cell: (sizes[cell], cell))].append(family)
+    chosen = []
+    for members in strata.values():
+        counts = [len(_digests(family)) for family in members]
+        wanted = max(1, round(HELD_OUT_SHARE * sum(counts)))
+        taken = []
+        for family, count in zip(members, counts, strict=True):
+            if count < 2 * wanted:
+                taken.append(family)
+                wanted -= count
+        if not taken and len(members) > 1:
+            taken = [min(members, key=len)]
+        chosen += taken
+    return chosen
 
 
 def _digests(rows: Sequence[Row]) -> set[str]:

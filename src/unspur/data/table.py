@@ -1,24 +1,20 @@
 """Reads a table of images: our own columns, those that the user names, or a benchmark's."""
 
 import csv
-import io
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from unspur.data.folders import is_visible
-from unspur.data.rows import Row, SplitName, clean_name, split_named
-from unspur.errors import InputError, first_line, listing
+from unspur.data.folders import entries
+from unspur.data.names import SplitName, clean_name, fold, one_spelling, split_named
+from unspur.data.records import Record, file_named, read_records
+from unspur.data.rows import Row
+from unspur.data.sheets import TABLE_SUFFIXES, TEXT_SUFFIXES, NotAListingError, open_sheet
+from unspur.errors import InputError, listing
 from unspur.tracker import log
 
-TABLE_SUFFIXES = (".csv", ".tsv")
-_ROLES = ("path", "label", "group", "split", "mask")
-_SEPARATORS = ",;\t|"
-_MOST_TITLE_LINES = 30
-
-
-class NotAListingError(InputError):
-    """The file lacks the columns of a table of images."""
+_ROLES = ("path", "label", "group", "split", "mask", "id")
+_MAY_MEAN_BLANK = frozenset({"na", "n/a", "#n/a", "<na>", "nan", "none", "null", "-", "?"})
 
 
 @dataclass(frozen=True)
@@ -29,18 +25,18 @@ class Layout:
     """Further spellings of the splits. Rows that map to None are left out."""
 
 
-OWN = Layout({role: role for role in _ROLES}, {})
+# Many tables have a row number called id, so ids are read only if their column is named.
+OWN = Layout({role: role for role in _ROLES if role != "id"}, {})
 
 
 @dataclass(frozen=True)
 class _Table:
     path: Path
-    records: list[tuple[int, dict[str, str]]]
-    """Each line's number, and its cells by role."""
+    records: list[Record]
     layout: Layout
 
     def image(self, line: int, cells: dict[str, str], role: str = "path") -> Path:
-        return self.path.parent / self.filled(line, cells, role).replace("\\", "/")
+        return file_named(self.path, self.filled(line, cells, role))
 
     def filled(self, line: int, cells: dict[str, str], role: str) -> str:
         if not cells[role]:
@@ -60,23 +56,24 @@ class _Table:
 
 
 def read_table(path: Path, columns: Mapping[str, str], layout: Layout = OWN) -> list[Row]:
-    """`columns` maps a role (path, label, group, split, mask) to the user's name for that column."""
+    """`columns` maps a role (path, label, group, split, mask, id) to the user's name for that column."""
     table = _open(path, columns, ("path", "label"), layout)
     rows = [
         Row(
             source=table.image(line, cells),
-            label=clean_name(table.filled(line, cells, "label")),
-            group=clean_name(cells.get("group", "")) or None,
+            label=table.filled(line, cells, "label"),
+            group=cells.get("group") or None,
             split=split,
             mask=table.image(line, cells, "mask") if cells.get("mask") else None,
+            id=cells.get("id") or None,
         )
         for line, cells in table.records
         if (split := table.split(line, cells))
     ]
     if others := len(table.records) - len(rows):
         log.warning("Left out %d rows of %s that are in splits other than train, val and test.", others, path)
-    _refuse_two_spellings(path, "label", {row.label for row in rows})
-    _refuse_two_spellings(path, "group", {row.group for row in rows if row.group})
+    if "id" in columns and (unknown := sum(row.id is None for row in rows)):
+        log.warning("%d rows of %s have no id, so each is taken to stand alone.", unknown, path)
     return rows
 
 
@@ -87,9 +84,7 @@ def read_paths(path: Path, columns: Mapping[str, str], layout: Layout = OWN) -> 
 
 def read_groups(path: Path) -> list[tuple[Path, str]]:
     table = _open(path, {}, ("path", "group"), OWN)
-    pairs = [(table.image(line, cells), clean_name(cells["group"])) for line, cells in table.records]
-    _refuse_two_spellings(path, "group", {group for _, group in pairs})
-    return pairs
+    return [(table.image(line, cells), cells["group"]) for line, cells in table.records]
 
 
 def write_table(folder: Path, rows: Iterable[tuple[str, str, str, str]]) -> Path:
@@ -100,10 +95,20 @@ def write_table(folder: Path, rows: Iterable[tuple[str, str, str, str]]) -> Path
     return table
 
 
+def tables_in(folder: Path) -> list[list[Path]]:
+    """The folder's text tables, then its others, which are often what those were exported from."""
+    files = [path for path in entries(folder) if is_table(path)]
+    return [[path for path in files if (path.suffix.lower() in TEXT_SUFFIXES) == text] for text in (True, False)]
+
+
+def is_table(path: Path) -> bool:
+    return path.suffix.lower() in TABLE_SUFFIXES and path.is_file()
+
+
 def find_table(path: Path, layout: Layout, roles: Iterable[str]) -> Path | None:
-    """The file itself, or the one table in the folder, if it has the layout."""
-    files = sorted(path.iterdir()) if path.is_dir() else [path]
-    return only_table([file for file in files if is_visible(file.name) and has_layout(file, layout, roles)])
+    """The file itself, or the one text table in the folder, if it has the layout."""
+    files = tables_in(path)[0] if path.is_dir() else [path]
+    return only_table([file for file in files if has_layout(file, layout, roles)])
 
 
 def only_table(tables: Sequence[Path]) -> Path | None:
@@ -115,91 +120,31 @@ def only_table(tables: Sequence[Path]) -> Path | None:
 
 def has_layout(path: Path, layout: Layout, roles: Iterable[str]) -> bool:
     """Whether the file is a table with the layout's columns for these roles, and without our own path column."""
-    if path.suffix.lower() not in TABLE_SUFFIXES or not path.is_file():
+    if not path.is_file():
         return False
     try:
-        header = set(map(_fold, _find_header(lines_of(path), {layout.columns["path"]})[2]))
+        header = set(map(fold, open_sheet(path, {"path", *layout.columns.values()}).header))
     except NotAListingError:
         return False
     return "path" not in header and header >= {layout.columns[role] for role in roles}
 
 
-def column_position(path: Path, header: list[str], role: str, name: str) -> int:
-    folded = [_fold(cell) for cell in header]
-    if _fold(name) not in folded:
-        raise NotAListingError(
-            f"{path} has no column {name!r}; pick one of {listing(map(repr, header), 50)} with --{role}-column."
-        )
-    if folded.count(_fold(name)) > 1:
-        raise InputError(f"{path} has more than one column named {name!r}; rename or remove one.")
-    return folded.index(_fold(name))
-
-
-def lines_of(path: Path) -> list[str]:
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise NotAListingError(f"{path} is not UTF-8 text; save the table as CSV UTF-8.") from error
-    if not text.strip():
-        raise NotAListingError(f"{path} is empty.")
-    return io.StringIO(text).readlines()
-
-
 def _open(path: Path, columns: Mapping[str, str], required: tuple[str, ...], layout: Layout) -> _Table:
     if unknown := set(columns) - set(_ROLES):
         raise InputError(f"Only the columns {listing(_ROLES)} can be renamed, not {listing(sorted(unknown))}.")
-    lines, names = lines_of(path), {**layout.columns, **columns}
-    start, separator, header = _find_header(lines, {layout.columns["path"], names["path"]})
-    positions = {
-        role: column_position(path, header, role, name)
-        for role, name in names.items()
-        if role in required or role in columns or _fold(name) in map(_fold, header)
-    }
-
-    records = []
-    reader = csv.reader(lines[start + 1 :], delimiter=separator, skipinitialspace=True)
-    try:
-        for raw in reader:
-            line, cells = start + 1 + reader.line_num, [cell.strip() for cell in raw]
-            if not any(cells) or cells == header:
-                continue
-            if any(cells[len(header) :]):
-                raise InputError(f"Line {line} of {path} has more cells than the header; quote any {separator!r}.")
-            cells += [""] * (len(header) - len(cells))
-            record = {role: cells[position] for role, position in positions.items()}
-            if any("\n" in cell for cell in record.values()):
-                raise InputError(f"A cell of {path} runs over several lines, up to line {line}; close its quote.")
-            records.append((line, record))
-    except csv.Error as error:
-        raise InputError(f"{path} is not valid CSV at line {reader.line_num}: {first_line(error)}.") from error
-    if not records:
-        raise InputError(f"{path} lists no images.")
+    records = read_records(path, {**layout.columns, **columns}, {*required, *columns})
+    if "label" in required or "group" in required:
+        _respell(path, records)
     return _Table(path, records, layout)
 
 
-def _find_header(lines: list[str], path_names: set[str]) -> tuple[int, str, list[str]]:
-    """The line, separator and cells that name the path column; failing that, the widest line, for the error."""
-    wanted = {_fold(name) for name in path_names}
-    readings = [
-        (number, separator, [cell.strip() for cell in cells])
-        for number, line in enumerate(lines[:_MOST_TITLE_LINES])
-        for separator in _SEPARATORS
-        for cells in csv.reader([line[: csv.field_size_limit()]], delimiter=separator, skipinitialspace=True)
-    ]
-    headers = [reading for reading in readings if wanted.intersection(map(_fold, reading[2]))]
-    return max(headers or readings, key=lambda reading: len(reading[2]))
-
-
-def _fold(name: str) -> str:
-    return name.strip().casefold().replace(" ", "_")
-
-
-def _refuse_two_spellings(path: Path, role: str, names: Iterable[str]) -> None:
-    seen: dict[str, str] = {}
-    for name in sorted(names):
-        other = seen.setdefault(name.casefold(), name)
-        # Single letters are let through: in character recognition, A and a are two classes.
-        if other != name and len(name) > 1:
-            raise InputError(
-                f"{path} has the {role}s {other!r} and {name!r}; spell them alike, or rename one if they differ."
-            )
+def _respell(path: Path, records: list[Record]) -> None:
+    """Give each label, group and id its one spelling."""
+    for role in ("label", "group", "id"):
+        cleaned = {cell: clean_name(cell) for cell in {cells.get(role) for _, cells in records} if cell}
+        spelling = one_spelling(path, role, set(cleaned.values()))
+        for _, cells in records:
+            if cells.get(role):
+                cells[role] = spelling[cleaned[cells[role]]]
+        if role == "group" and (doubtful := sorted(name for name in spelling if name.casefold() in _MAY_MEAN_BLANK)):
+            log.warning("%r in %s is read as a group; empty those cells if it means unknown.", doubtful[0], path)

@@ -4,8 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from unspur.data.benchmarks.origins import missing, require_images
-from unspur.data.rows import NUMBERED_SPLITS, Data, Row
-from unspur.data.table import column_position, lines_of
+from unspur.data.names import NUMBERED_SPLITS
+from unspur.data.rows import Data, Row
+from unspur.data.sheets import column_position, lines_of
 from unspur.errors import InputError
 
 IMAGES = "img_align_celeba"

@@ -47,7 +47,7 @@ def read_contexts(root: Path, folders: Sequence[str], benchmark: str) -> list[Ro
     rows = []
     for folder in folders:
         label, context = Path(folder).name.removesuffix(")").split("(")
-        if not (images := find_images(root / folder)):
+        if not ((root / folder).is_dir() and (images := find_images(root / folder))):
             raise missing(benchmark, root, f"has no images in {folder}")
         rows += [Row(image, label, context) for image in images]
     return rows

@@ -8,7 +8,8 @@ from unspur.data.benchmarks import celeba
 from unspur.data.benchmarks import metashift_subpopbench as metashift
 from unspur.data.benchmarks.origins import lacks_images, named_by, require_images
 from unspur.data.folders import subfolders
-from unspur.data.rows import NUMBERED_SPLITS, Data, Row
+from unspur.data.names import NUMBERED_SPLITS
+from unspur.data.rows import Data, Row
 from unspur.data.table import Layout, find_table, read_table
 from unspur.errors import InputError
 

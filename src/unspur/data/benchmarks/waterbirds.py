@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from unspur.data.benchmarks.origins import missing, named_by, require_images
-from unspur.data.rows import NUMBERED_SPLITS, Data
+from unspur.data.names import NUMBERED_SPLITS
+from unspur.data.rows import Data
 from unspur.data.table import Layout, find_table, has_layout, read_table
 
 # Outlines are a ceiling to compare with, so a mask column is read only if it is named.

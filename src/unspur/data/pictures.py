@@ -1,0 +1,73 @@
+"""Opens image files within a size limit, and turns any mode into the picture that a viewer would show."""
+
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import numpy as np
+from PIL import ExifTags, Image, ImageOps
+
+MOST_PIXELS = 179_000_000
+"""Pillow refuses about as many by default, but any library in the process can lift its limit."""
+_WHITE_16 = 65535
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[Image.Image]:
+    """The image with only its header read."""
+    with Image.open(path) as image:
+        require_size(image)
+        yield image
+
+
+def require_size(image: Image.Image) -> None:
+    if image.width * image.height > MOST_PIXELS:
+        raise Image.DecompressionBombError
+
+
+def size_limit() -> int:
+    """Ours, or Pillow's if that is lower."""
+    return min(MOST_PIXELS, 2 * (Image.MAX_IMAGE_PIXELS or MOST_PIXELS))
+
+
+def upright(image: Image.Image) -> Image.Image:
+    image.load()  # a TIFF turns itself as it loads
+    return ImageOps.exif_transpose(image) if ExifTags.Base.Orientation in image.getexif() else image
+
+
+def as_rgb(image: Image.Image) -> Image.Image:
+    """8-bit RGB, over white. Digests of images in memory are made from this, so its results must not change."""
+    if is_deep(image):  # Pillow's own conversion clips these values instead of scaling them
+        values = np.asarray(image) * 255 if image.mode == "F" else np.asarray(image) / (_WHITE_16 / 255)
+        image = Image.fromarray(values.round().clip(0, 255).astype(np.uint8))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def as_shown(image: Image.Image) -> Image.Image:
+    """`as_rgb`, after what a viewer takes from beside the pixels: a printing profile, or a clear shade of grey."""
+    require_range(image)
+    if image.mode == "CMYK" and image.info.get("icc_profile"):
+        from PIL import ImageCms
+
+        with suppress(ImageCms.PyCMSError):  # viewers pass over a faulty profile too
+            inks, screen = io.BytesIO(image.info["icc_profile"]), ImageCms.createProfile("sRGB")
+            image = ImageCms.profileToProfile(image, inks, screen, outputMode="RGB") or image
+    if is_deep(image) and "transparency" in image.info:
+        values = np.asarray(image)
+        image = Image.fromarray(np.where(values == image.info["transparency"], _WHITE_16, values))
+    return as_rgb(image)
+
+
+def is_deep(image: Image.Image) -> bool:
+    return image.mode == "F" or image.mode.startswith("I")
+
+
+def require_range(image: Image.Image) -> None:
+    """32-bit pixels have no agreed black and white, so only the usual ranges are taken."""
+    if image.mode in ("F", "I"):
+        values, white = np.asarray(image), 1 if image.mode == "F" else _WHITE_16
+        if not (values.min() > -1e-3 and values.max() < white + 1e-3):
+            raise ValueError(f"its values are outside 0 to {white}; save it with 8 or 16 bits, unsigned")
