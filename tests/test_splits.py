@@ -16,6 +16,7 @@ from unspur.data.overlap import kept_apart
 from unspur.data.rows import Data, Row
 from unspur.data.splits import divide
 from unspur.data.survey import survey
+from unspur.evaluation.scores import score
 from unspur.tracker import Tracker
 
 CLASSES = ("a", "b")
@@ -142,3 +143,16 @@ def test_one_split_is_kept_apart_from_earlier_ones_that_were_not_surveyed(tmp_pa
     assert [row.id for row in kept_apart(test, data, set(), "test", tracker)] == ["4"]
     assert kept_apart(test[:2], data, set(), "test", tracker) == test[:2]
     assert "overstate" in tracker.notes[-1]
+
+
+def test_a_class_that_validation_lacks_keeps_its_place_and_is_reported_as_missing():
+    classes, tracker = ("a", "b", "c"), Tracker()
+    parts = {"train": "abc", "val": "ac"}
+    data = Data.of([Row(Path(), label, None, part, f"f{part}{label}") for part in parts for label in parts[part]])
+    val = divide(data, classes, History(), tracker, selects=True, needs_every_class=False).val
+    assert val.labels.tolist() == [0, 2]
+    assert "no unseen image of 'b'" in tracker.notes[0]
+    scores = score(val, val.labels)
+    assert (scores.missing, scores.worst.accuracy) == ([("b", None)], 1)
+    with pytest.raises(InputError, match="No validation image of 'b'"):
+        divide(data, classes, History(), tracker, selects=True)

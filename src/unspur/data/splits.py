@@ -24,8 +24,19 @@ class Splits:
     """May be empty."""
 
 
-def divide(data: Data, classes: tuple[str, ...], history: History, tracker: Tracker, *, selects: bool) -> Splits:
-    """The splits for a run that fits a model. One that `selects` on validation cannot do without unseen images."""
+def divide(
+    data: Data,
+    classes: tuple[str, ...],
+    history: History,
+    tracker: Tracker,
+    *,
+    selects: bool,
+    needs_every_class: bool = True,
+) -> Splits:
+    """The splits for a run that fits a model. One that `selects` on validation cannot do without unseen images.
+
+    Unless it `needs_every_class` there, as a method that fits on validation does, two classes are enough.
+    """
     train, val = data.part("train"), data.part("val")
     _require_every_class(train, classes, "The training split has no images of {}; every class needs some.")
     if val:
@@ -50,7 +61,10 @@ def divide(data: Data, classes: tuple[str, ...], history: History, tracker: Trac
             f"{again} of {len(val)} validation images already chose this model's head in an earlier repair, "
             "so the validation scores overstate it."
         )
-    if selects:
+    if selects and not needs_every_class and len({row.label for row in val}) > 1:
+        if absent := _absent(val, classes):
+            tracker.note(f"Validation has no unseen image of {absent}, so the choice of model takes no account of it.")
+    elif selects:
         _require_every_class(val, classes, "No validation image of {} is new to the model; " + _ASK_FOR_UNSEEN + ".")
     met = history.fitted | history.selected | _digests(train + val)
     test = unseen(data.part("test"), met, "test", tracker, ids_of(data.rows, met))
@@ -106,6 +120,10 @@ def _digests(rows: Sequence[Row]) -> set[str]:
 
 
 def _require_every_class(rows: Sequence[Row], classes: tuple[str, ...], message: str) -> None:
+    if absent := _absent(rows, classes):
+        raise InputError(message.format(absent))
+
+
+def _absent(rows: Sequence[Row], classes: tuple[str, ...]) -> str:
     present = {row.label for row in rows}
-    if absent := [repr(name) for name in classes if name not in present]:
-        raise InputError(message.format(listing(absent)))
+    return listing(repr(name) for name in classes if name not in present)
