@@ -178,3 +178,9 @@ def test_any_text_gives_rows_or_one_line_of_error(tmp_path_factory, pieces):
     except InputError as error:
         outcome = str(error)
     assert "\n" not in outcome if isinstance(outcome, str) else all(path and label for path, label, *_ in outcome)
+
+
+def test_a_file_whose_name_has_an_invisible_mark_is_found(tmp_path):
+    touch_images(tmp_path, "\u200ea.png", "b.png")
+    found = read(tmp_path, "path,label,group\n\u200ea.png,cat,\u200b\n\u200eb.png\u200b,dog,sea\n")
+    assert [(fact[0], fact[2]) for fact in found] == [("\u200ea.png", None), ("b.png", "sea")]

@@ -45,7 +45,11 @@ def read_records(path: Path, names: Mapping[str, str], required: Collection[str]
 
 
 def file_named(table: Path, cell: str) -> Path:
-    return table.parent / cell.replace("\\", "/")
+    """Invisible marks in the cell are dropped, unless the file's name really has them."""
+    path = table.parent / cell.replace("\\", "/")
+    if (clean := clean_text(cell)) == cell or os.path.lexists(path):
+        return path
+    return file_named(table, clean)
 
 
 def _text(path: Path, line: int, role: str, cells: Sequence[Any]) -> str:
@@ -57,7 +61,7 @@ def _text(path: Path, line: int, role: str, cells: Sequence[Any]) -> str:
         value = os.fsdecode(value)
     if value is None or value != value:
         return ""
-    return clean_text(value) if isinstance(value, str) else clean_name(value)
+    return value.strip() if isinstance(value, str) else clean_name(value)
 
 
 def _without_remarks(path: Path, records: list[Record]) -> list[Record]:
