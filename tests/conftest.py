@@ -15,6 +15,7 @@ from PIL import Image
 
 import unspur
 from unspur import cli
+from unspur.models import files, hub
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -46,6 +47,10 @@ def tiny_network(classes=3):
         return timm.create_model("test_resnet", num_classes=classes, output_stride=8, zero_init_last=False)
 
 
+def weights_of(folder, head=True):
+    return files.load(folder).classifier.fingerprint(head)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def no_download():
     """An untrained, tiny transformer stands in for DINOv2."""
@@ -61,6 +66,7 @@ def no_download():
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(timm, "create_model", stand_in)
+        patch.setattr(hub, "_answers", lambda: True)
         yield
 
 
@@ -80,6 +86,23 @@ def rows(tmp_path_factory):
 @pytest.fixture(scope="session")
 def table(rows, tmp_path_factory):
     return write_table(tmp_path_factory.mktemp("table") / "labels.csv", rows)
+
+
+@pytest.fixture(scope="session")
+def skewed(rows, tmp_path_factory):
+    """The same rows, with a few training images of every rare group."""
+    folder, random, rare = tmp_path_factory.mktemp("rare"), np.random.default_rng(2), []
+    for index in range(36):
+        label = index % 3
+        colour, path = list(COLOURS)[(label + 1 + index // 3 % 2) % 3], folder / f"{index}.png"
+        draw(label, colour, random).save(path)
+        rare.append({"path": path, "label": CLASSES[label], "group": colour, "split": "train"})
+    return rows + rare
+
+
+@pytest.fixture(scope="session")
+def skewed_table(skewed, tmp_path_factory):
+    return write_table(tmp_path_factory.mktemp("skewed") / "labels.csv", skewed)
 
 
 @pytest.fixture(scope="session")

@@ -4,10 +4,9 @@ import csv
 import json
 import shutil
 
-import numpy as np
 import pytest
 import torch
-from conftest import CLASSES, COLOURS, draw, write_table
+from conftest import weights_of, write_table
 
 import unspur
 from unspur import InputError
@@ -39,20 +38,8 @@ QUICK = {
 
 
 @pytest.fixture(scope="module")
-def skewed(rows, tmp_path_factory):
-    """The planted set, with a few training images of every rare group."""
-    folder, random, rare = tmp_path_factory.mktemp("rare"), np.random.default_rng(2), []
-    for index in range(36):
-        label = index % 3
-        colour, path = list(COLOURS)[(label + 1 + index // 3 % 2) % 3], folder / f"{index}.png"
-        draw(label, colour, random).save(path)
-        rare.append({"path": path, "label": CLASSES[label], "group": colour, "split": "train"})
-    return rows + rare
-
-
-@pytest.fixture(scope="module")
-def data(skewed, tmp_path_factory):
-    return write_table(tmp_path_factory.mktemp("skewed") / "labels.csv", skewed)
+def data(skewed_table):
+    return skewed_table
 
 
 @pytest.fixture(scope="module")
@@ -68,10 +55,6 @@ def run_of(compared, method):
     return run
 
 
-def weights(folder, head=True):
-    return files.load(folder).classifier.fingerprint(head)
-
-
 def without(rows, groups, folder):
     return write_table(folder / "t.csv", [row | {"group": ""} if row["split"] in groups else row for row in rows])
 
@@ -80,7 +63,7 @@ def without(rows, groups, folder):
 def test_a_method_hands_back_the_model_that_it_reports(compared, data, start, method):
     run, declared = run_of(compared, method), METHODS[method]
     assert unspur.evaluate(data, run.folder / "model").scores.to_dict() == run.record["after"]
-    assert (weights(run.folder / "model", head=False) != weights(start, head=False)) == declared.trains_network
+    assert (weights_of(run.folder / "model", head=False) != weights_of(start, head=False)) == declared.trains_network
     used = run.record["labels_used"]["groups"]
     assert ("training" in used) == (declared.train_groups != "unused")
     assert ("validation" in used) == (declared.val_groups != "unused")
@@ -103,7 +86,7 @@ def test_a_row_is_made_again_without_the_test_rows_or_undeclared_groups(
     settings = {name: value for name, value in settings.items() if name != "shares" or method != "dac-c"}
     options = {"methods": [method], "seeds": 1, "pretrained": pretrained if declared.restarts else None}
     again = unspur.compare(fewer, start, tmp_path / "out", settings=settings, **options)
-    assert weights(run_of(again, method).folder / "model") == weights(run.folder / "model")
+    assert weights_of(run_of(again, method).folder / "model") == weights_of(run.folder / "model")
 
 
 @pytest.mark.parametrize("split", ["train", "val"])
@@ -119,7 +102,7 @@ def test_a_record_alone_reruns_its_row(compared, tmp_path, command, monkeypatch)
     shutil.copy(run.folder / "results.json", tmp_path / "row.json")
     monkeypatch.chdir(tmp_path)
     assert command("rerun", "row.json", "--out", "again")[0] == 0
-    assert weights("again/model") == weights(run.folder / "model")
+    assert weights_of("again/model") == weights_of(run.folder / "model")
     assert (tmp_path / "again/model.onnx").exists()
 
 
@@ -188,8 +171,8 @@ def test_a_hub_model_is_trained_once_and_is_erms_first_run(data, pretrained, tmp
     erm, dfr = json.loads((tmp_path / "out/results.json").read_bytes())["rows"]
     assert (erm["seeds"], dfr["seeds"]) == (1, 2)
     unspur.rerun(tmp_path / "out" / dfr["runs"][1], tmp_path / "again")
-    assert weights(tmp_path / "again/model") == weights(tmp_path / "out" / dfr["runs"][1] / "model")
-    assert weights(tmp_path / "again/starting_model") == weights(tmp_path / "out" / erm["runs"][0] / "model")
+    assert weights_of(tmp_path / "again/model") == weights_of(tmp_path / "out" / dfr["runs"][1] / "model")
+    assert weights_of(tmp_path / "again/starting_model") == weights_of(tmp_path / "out" / erm["runs"][0] / "model")
 
 
 def test_jtt_says_why_it_cannot_run_and_the_others_go_on(data, start, tmp_path, monkeypatch):

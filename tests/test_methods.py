@@ -17,7 +17,7 @@ from unspur.evaluation.best import Best
 from unspur.evaluation.validation import Validation
 from unspur.methods import afr, cnc, dfr, evals, group_dro, jtt, lisa, masktune, resample
 from unspur.methods.lasso import fit_lasso
-from unspur.methods.network import Training, fit_network, plain_lesson, trained
+from unspur.methods.network import Training, fit_network, plain_lesson
 from unspur.models import files
 from unspur.models.classifier import Head
 from unspur.tracker import Tracker
@@ -51,13 +51,14 @@ def test_erm_from_a_zero_head(four_images):
     lesson = plain_lesson(engine, train, settings)
     (images,) = engine.stream(train.sources)
     assert float(lesson.loss(images, torch.arange(4))) == pytest.approx(math.log(2))
-    assert trained(engine, train, settings, lesson, "").head.bias.tolist() == pytest.approx([0.25, -0.25])
+    assert fit_network(engine, train, settings, lesson, "").head.bias.tolist() == pytest.approx([0.25, -0.25])
 
 
 def test_passes_override_epochs_and_checks_are_evenly_spread(four_images):
     engine, train = four_images
     settings = Training(epochs=50, passes=3, batch_size=2, augment=True)
-    checkpoints = list(fit_network(engine, train, settings, plain_lesson(engine, train, settings), "", checks=3))
+    checkpoints, lesson = [], plain_lesson(engine, train, settings)
+    fit_network(engine, train, settings, lesson, "", 3, lambda *checkpoint: checkpoints.append(checkpoint))
     assert [passes for passes, _ in checkpoints] == [1, 2, 3]
     assert len({classifier.fingerprint() for _, classifier in checkpoints}) == 3
 

@@ -149,10 +149,11 @@ def test_a_class_that_validation_lacks_keeps_its_place_and_is_reported_as_missin
     classes, tracker = ("a", "b", "c"), Tracker()
     parts = {"train": "abc", "val": "ac"}
     data = Data.of([Row(Path(), label, None, part, f"f{part}{label}") for part in parts for label in parts[part]])
-    val = divide(data, classes, History(), tracker, selects=True, needs_every_class=False).val
-    assert val.labels.tolist() == [0, 2]
+    splits = divide(data, classes, History(), tracker, selects=True)
+    val = splits.val
+    assert (val.labels.tolist(), splits.choosing.labels.tolist()) == ([0, 2], [0, 2, 1])
     assert "no unseen image of 'b'" in tracker.notes[0]
     scores = score(val, val.labels)
     assert (scores.missing, scores.worst.accuracy) == ([("b", None)], 1)
-    with pytest.raises(InputError, match="No validation image of 'b'"):
-        divide(data, classes, History(), tracker, selects=True)
+    with pytest.raises(InputError, match="No validation image of 'b', 'c'"):
+        divide(Data.of(data.rows[:4]), classes, History(), tracker, selects=True)

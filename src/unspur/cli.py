@@ -35,6 +35,10 @@ ImageSize = Annotated[str | None, Option(metavar="N|HxW", help="The size that im
 Mean = Annotated[str | None, Option(metavar="X|R,G,B", help="What is subtracted from pixels that run from 0 to 1.")]
 Std = Annotated[str | None, Option(metavar="X|R,G,B", help="What they are then divided by.")]
 Column = Annotated[str | None, Option(metavar="NAME", help="The table's name for this column.")]
+IdColumn = Annotated[
+    str | None, Option(metavar="NAME", help="A column, such as the patient, whose values must not be in two splits.")
+]
+Skip = Annotated[bool, Option("--skip-unreadable", help="Leave out broken and missing images, and list them.")]
 Set = Annotated[
     list[str] | None,
     Option("--set", metavar="[METHOD.]NAME=VALUE", help="Change a setting. Values with commas between are all tried."),
@@ -78,6 +82,8 @@ def train(
     label_column: Column = None,
     group_column: Column = None,
     split_column: Column = None,
+    id_column: IdColumn = None,
+    skip_unreadable: Skip = False,
     device: Device = None,
 ) -> None:
     """Fine-tune a starting model."""
@@ -111,6 +117,8 @@ def repair(
     label_column: Column = None,
     group_column: Column = None,
     split_column: Column = None,
+    id_column: IdColumn = None,
+    skip_unreadable: Skip = False,
     device: Device = None,
 ) -> None:
     """Retrain a model so that it no longer leans on the shortcut."""
@@ -142,6 +150,8 @@ def compare(
     label_column: Column = None,
     group_column: Column = None,
     split_column: Column = None,
+    id_column: IdColumn = None,
+    skip_unreadable: Skip = False,
     device: Device = None,
 ) -> None:
     """Run several methods on the same data and starting model, and write their table."""
@@ -176,6 +186,8 @@ def evaluate(
     label_column: Column = None,
     group_column: Column = None,
     split_column: Column = None,
+    id_column: IdColumn = None,
+    skip_unreadable: Skip = False,
     device: Device = None,
 ) -> None:
     """Score a model by group, on the test split or else on validation."""
@@ -196,6 +208,7 @@ def predict(
     mean: Mean = None,
     std: Std = None,
     path_column: Column = None,
+    skip_unreadable: Skip = False,
     device: Device = None,
 ) -> None:
     """Classify images, and print CSV."""

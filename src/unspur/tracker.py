@@ -1,13 +1,16 @@
-"""Follows a run: seconds per stage, progress bars, and the notes that the user should read."""
+"""Follows a run: seconds per stage, progress bars, the notes that the user should read, and its journal."""
 
 import logging
 import time
 from collections.abc import Iterable, Iterator, Sized
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TypeVar
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+from unspur.engine.journal import Journal
 
 log = logging.getLogger("unspur")
 T = TypeVar("T")
@@ -17,9 +20,16 @@ class Tracker:
     def __init__(self, progress: bool = False) -> None:
         self.seconds: dict[str, float] = {}
         self.notes: list[str] = []
+        self.journal = Journal()
         self._progress = progress
         self._open_stages: list[str] = []
-        self._since = time.perf_counter()
+        self._charged = 0.0
+        self._since = self.clock()
+
+    def keep_journal(self, folder: Path) -> None:
+        if folder.exists():
+            log.info("Going on from where the last run stopped.")
+        self.journal = Journal(folder, self.charge)
 
     def note(self, text: str) -> None:
         """Warn now, and keep the text for the results."""
@@ -40,7 +50,10 @@ class Tracker:
 
     def charge(self, seconds: float) -> None:
         """Count work that another run has done as part of the open stage."""
-        self._since -= seconds
+        self._charged += seconds
+
+    def clock(self) -> float:
+        return time.perf_counter() + self._charged
 
     def track(self, items: Iterable[T], title: str | None, total: int) -> Iterator[T]:
         """Yield the items under a bar on standard error. A batch advances it by its length, anything else by 1."""
@@ -60,7 +73,7 @@ class Tracker:
                 bar.advance(task, len(item) if isinstance(item, Sized) else 1)
 
     def _settle(self) -> None:
-        now = time.perf_counter()
+        now = self.clock()
         if self._open_stages:
             name = self._open_stages[-1]
             self.seconds[name] = self.seconds.get(name, 0.0) + now - self._since

@@ -3,8 +3,9 @@
 import hashlib
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -65,15 +66,22 @@ class Bench:
         facts += [self.inputs.start_settings, self.inputs.start_seed] if self.trains_first else []
         for split in (self.splits.train, self.splits.val, self.splits.test):
             facts += [split.digests, split.labels.tolist(), split.groups.tolist(), split.group_names]
+            facts += [split.ids] if any(split.ids) else []
         facts += [
             mask and mask.is_file() and hashlib.sha256(mask.read_bytes()).hexdigest()
             for mask in self.splits.train.masks
         ]
         return hashlib.sha256(json.dumps(facts).encode()).hexdigest()
 
+    def key(self, job: Job) -> str:
+        """A run's work is reused only while this stays the same."""
+        origin = self.pretrained.fingerprint(head=False) if job.declared.restarts and self.pretrained else None
+        facts = [version("unspur"), self.fingerprint, origin, asdict(job)]
+        return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:10]
+
     def task(self, job: Job, tracker: Tracker) -> Task[Any]:
         """A method is handed only the groups that it declares."""
-        method, train, val = job.declared, self.splits.train, self.splits.val
+        method, train, val = job.declared, self.splits.train, self.splits.choosing
         if method.train_groups == "unused" or not fully_tagged(train):
             train = train.without_groups()
         if method.val_groups == "unused":
@@ -108,7 +116,7 @@ def set_up(inputs: Inputs, methods: Sequence[str], device: torch.device, tracker
         return [name for name, reason in objections.items() if not reason]
 
     with tracker.stage("checks"), seeded(inputs.start_seed, device):
-        found = read_data(inputs.data, inputs.columns, benchmark=inputs.preset)
+        found = read_data(inputs.data, inputs.columns, inputs.preset, inputs.skip_unreadable)
         require_classes(found)
         tags = read_tags(Path(inputs.groups).expanduser(), found) if inputs.groups else {}
         listed = [Split.of(found.part(name), found.classes) for name in ("train", "val")]
@@ -125,11 +133,13 @@ def set_up(inputs: Inputs, methods: Sequence[str], device: torch.device, tracker
             raise InputError(f"{inputs.model} is itself a pretrained model; leave out --pretrained.")
         start, found = (loaded.with_new_classes(found.classes), found) if trains_first else match_classes(loaded, found)
 
-        found = survey(found, tracker)
+        found = survey(found, tracker, inputs.skip_unreadable)
         train_rows = found.part("train")
         check_masks(train_rows if any(METHODS[name].composes for name in methods) else [], tracker)
         splits = divide(found, start.names, start.history, tracker, selects=True)
-        splits = replace(splits, val=with_tags(splits.val, tags, tracker))
+        splits = replace(
+            splits, **{name: with_tags(getattr(splits, name), tags, tracker) for name in ("val", "choosing")}
+        )
         methods = suited(splits.train, splits.val)
         if splits.val.group_names and not groups_can_choose(splits.val, splits.train):
             tracker.note("Validation has too few images of the rarer groups to choose by, so groups are inferred.")

@@ -1,18 +1,16 @@
 """`compare`: run methods by seeds on one bench, and write the table."""
 
-import hashlib
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, replace
-from importlib.metadata import version
+from dataclasses import replace
 from pathlib import Path
 
 from unspur.api.bench import Bench, set_up
 from unspur.api.delivery import describe_data, describe_model
-from unspur.api.output import RESULTS, claimed, replacing, staged
+from unspur.api.output import RESULTS, claimed, keep_journal, replacing, staged
 from unspur.api.preflight import first_look
 from unspur.api.recipe import Inputs, Job, SettingsLike, plan
-from unspur.api.results import read_results
+from unspur.api.results import FORMAT_VERSION, read_results
 from unspur.api.running import apply_method, save_and_score
 from unspur.api.standings import CompareResult, MethodRow, Run
 from unspur.dac.bank import LooksAt
@@ -47,6 +45,7 @@ def compare(
     mean: files.Statistic | None = None,
     std: files.Statistic | None = None,
     columns: Mapping[str, str] | None = None,
+    skip_unreadable: bool = False,
     device: str | None = None,
     progress: bool = False,
 ) -> CompareResult:
@@ -71,6 +70,7 @@ def compare(
         groups=groups,
         preset=preset,
         pretrained=pretrained,
+        skip_unreadable=skip_unreadable,
         start_settings=planned["erm"],
     )
     tracker, where, folder = Tracker(progress), pick_device(device), Path(out).expanduser()
@@ -78,7 +78,9 @@ def compare(
         bench = set_up(inputs, names, where, tracker, insist=bool(methods))
         (folder / _RUNS).mkdir(exist_ok=True)
         (folder / _RUNS / ".unspur-compare").touch()
-        bench, start_seconds = _with_start(bench, folder / _RUNS, tracker) if bench.trains_first else (bench, None)
+        bench, start_seconds = (
+            _with_start(bench, folder / _RUNS, tracker, progress) if bench.trains_first else (bench, None)
+        )
         jobs = [
             Job(name, planned[name], seed, looks_at if METHODS[name].composes else None)
             for name in bench.methods
@@ -110,7 +112,7 @@ def _run_all(
     bench: Bench, jobs: Sequence[Job], folder: Path, tracker: Tracker, progress: bool
 ) -> tuple[list[Run], dict[str, str]]:
     """The quick methods go first. One that fails does not stop the others, and is tried again on resuming."""
-    homes = [folder / f"{job.method}-seed{job.seed}-{_key(bench, job)}" for job in jobs]
+    homes = [folder / f"{job.method}-seed{job.seed}-{bench.key(job)}" for job in jobs]
     waiting = [(job, home) for job, home in zip(jobs, homes, strict=True) if not (home / RESULTS).exists()]
     if len(waiting) < len(jobs):
         log.info("%d of the %d runs are already made.", len(jobs) - len(waiting), len(jobs))
@@ -122,6 +124,7 @@ def _run_all(
         try:
             with staged(home) as staging:
                 task = bench.task(job, Tracker(progress))
+                keep_journal(task.engine.tracker, home, bench.device.type)
                 save_and_score(bench, task, job, apply_method(task, job), staging, home, in_full=False).write(staging)
         except InputError as error:
             failures[job.method] = f"Seed {job.seed}: {error}"
@@ -132,21 +135,18 @@ def _run_all(
     return runs, failures
 
 
-def _with_start(bench: Bench, folder: Path, tracker: Tracker) -> tuple[Bench, float]:
+def _with_start(bench: Bench, folder: Path, tracker: Tracker, progress: bool) -> tuple[Bench, float]:
     """Train the starting model, or find it again. It is also ERM's first seed."""
     home = folder / f"start-{bench.fingerprint[:10]}"
     tracker.note(f"{bench.inputs.model} has other classes, so ERM with seed 0 makes the starting model for every seed.")
     if not (home / RESULTS).exists():
         with staged(home) as staging:
-            files.save(bench.train_start(tracker), staging / "model")
-            (staging / RESULTS).write_text(json.dumps({"format_version": 1, "seconds": tracker.seconds["training"]}))
+            own = Tracker(progress)
+            keep_journal(own, home, bench.device.type)
+            files.save(bench.train_start(own), staging / "model")
+            (staging / RESULTS).write_text(
+                json.dumps({"format_version": FORMAT_VERSION, "seconds": own.seconds["training"]})
+            )
     start, seconds = files.reload(bench.start, home / "model"), read_results(home)["seconds"]
     bench.shared.put((bench.start_settings, bench.inputs.start_seed), start, seconds)
     return replace(bench, start=start), seconds
-
-
-def _key(bench: Bench, job: Job) -> str:
-    """A run is reused only if all of this is unchanged. Otherwise it gets a new folder, and the old one stays."""
-    origin = bench.pretrained.fingerprint(head=False) if job.declared.restarts and bench.pretrained else None
-    facts = [version("unspur"), bench.fingerprint, origin, asdict(job)]
-    return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:10]

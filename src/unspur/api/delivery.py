@@ -89,6 +89,7 @@ def describe_data(data: Data, splits: Splits) -> dict[str, Any]:
         "fingerprint": fingerprint(data.rows),
         "classes": list(splits.train.classes),
         "counts": {"train": len(splits.train), "val": len(splits.val), "test": len(splits.test)},
+        "skipped": list(map(str, data.skipped)),
     }
 
 

@@ -3,7 +3,7 @@
 import tempfile
 from pathlib import Path
 
-from unspur.api.output import staged
+from unspur.api.output import RESULTS, claimed, replacing
 from unspur.api.repairing import repair
 from unspur.api.results import RepairResult
 from unspur.api.training import train
@@ -21,14 +21,24 @@ def demo(out: PathLike | None = None, *, seed: int = 0, progress: bool = False) 
     `out`, by default a new temporary folder, receives `data/`, `start/` and `repaired/`.
     """
     folder = Path(tempfile.mkdtemp(prefix="unspur-demo-") if out is None else out).expanduser()
-    with staged(folder) as staging, seeded(seed, pick_device("cpu")):
+    table, unfinished = folder / "data" / "labels.csv", folder / f".unspur-demo-{seed}"
+    with claimed(folder, resumes=unfinished.exists()):
+        unfinished.touch()
         log.info(
             "1. Drawing even and odd digits on two photos. In training, the photo nearly always gives the class away."
         )
-        table = folder / write_planted_set(staging / "data", seed).relative_to(staging)
-        network = small_untrained_network()
-    log.info("2. Training a small model on them.")
-    start = train(table, network, folder / "start", epochs=12, learning_rate=0.002, seed=seed, progress=progress)
-    log.info("3. Repairing it, without the training images' groups.")
-    offline = DacSettings(foreground=False)
-    return repair(table, start.out / "model", folder / "repaired", settings=offline, seed=seed, progress=progress)
+        if not table.exists():
+            with replacing(folder) as staging:
+                write_planted_set(staging / "data", seed)
+        log.info("2. Training a small model on them.")
+        if not (folder / "start" / RESULTS).exists():
+            with seeded(seed, pick_device("cpu")):
+                network = small_untrained_network()
+            train(table, network, folder / "start", epochs=12, learning_rate=0.002, seed=seed, progress=progress)
+        log.info("3. Repairing it, without the training images' groups.")
+        offline = DacSettings(foreground=False)
+        result = repair(
+            table, folder / "start/model", folder / "repaired", settings=offline, seed=seed, progress=progress
+        )
+        unfinished.unlink()
+    return result

@@ -43,10 +43,15 @@ def answers(bench: Bench, task: Task[Any], made: Repair, delivered: Engine, *, w
     if with_control:
         own = bench.task(Job("balanced", {}, task.seed), tracker)
         control = balanced(own).applied(own)
-    before, after = task.val_features.logits.argmax(1), made.held_out.argmax(1)
+    own_rows = slice(len(val))  # any further ones are training images that stood in for a missing class
+    before, after = task.val_features.logits[own_rows].argmax(1), made.held_out[own_rows].argmax(1)
     found = [
         Answers(
-            val, "validation, nested cross-validated", before, after, control.held_out.argmax(1) if control else None
+            val,
+            "validation, nested cross-validated",
+            before,
+            after,
+            control.held_out[own_rows].argmax(1) if control else None,
         )
     ]
     if test:

@@ -57,7 +57,7 @@ def match_classes(loaded: Loaded, data: Data) -> tuple[Classifier, Data]:
         return replace(classifier, classes=data.classes), data
     if _indexes_outputs(data, classifier):
         rows = [replace(row, label=classifier.classes[int(row.label)]) for row in data.rows]
-        return classifier, Data(rows, classifier.classes)
+        return classifier, replace(data, rows=rows, classes=classifier.classes, indexed=False)
     if not set(data.classes) <= set(classifier.classes):
         raise InputError(
             f"The model's classes ({listing(classifier.classes)}) are not the data's ({listing(data.classes)}); "
@@ -96,9 +96,13 @@ def _indexes_outputs(data: Data, classifier: Classifier) -> bool:
 
 
 def balanced_sample(rows: Sequence[Row], classes: tuple[str, ...]) -> Split:
+    return Split.of(balanced_rows(rows, classes), classes)
+
+
+def balanced_rows(rows: Sequence[Row], classes: tuple[str, ...]) -> list[Row]:
     """Equally many rows of each class, at even steps."""
     wanted = max(_SAMPLE // len(classes), _LEAST_PER_CLASS)
     members: dict[str, list[Row]] = {name: [] for name in classes}
     for row in rows:
         members[row.label].append(row)
-    return Split.of([row for own in members.values() for row in own[:: max(len(own) // wanted, 1)][:wanted]], classes)
+    return [row for own in members.values() for row in own[:: max(len(own) // wanted, 1)][:wanted]]

@@ -1,18 +1,25 @@
 """The output folder: claimed before work starts, and filled only once everything in it is whole."""
 
+import hashlib
+import json
 import os
+import platform
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from importlib.metadata import version
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from unspur.data.folders import is_visible
 from unspur.errors import InputError, listing
+from unspur.tracker import Tracker, log
 
 RESULTS = "results.json"
-_STAGING, _LOCK = ".unspur-staging", ".unspur-lock"
+_LIBRARIES = ("unspur", "torch", "torchvision", "timm", "onnx", "onnxruntime", "pillow", "numpy")
+_STAGING, _READY, _JOURNALS, _LOCK = ".unspur-staging", ".unspur-ready", ".unspur-journals", ".unspur-lock"
+_FULL_BELOW = 2**20
 
 
 @contextmanager
@@ -23,6 +30,17 @@ def staged(out: Path) -> Iterator[Path]:
         if taken := [entry.name for entry in staging.iterdir() if os.path.lexists(out / entry.name)]:
             kept = staging.rename(out / f"unspur-{os.getpid()}")
             raise InputError(f"{listing(taken)} appeared in {out} during the run, so the results are in {kept}.")
+    shutil.rmtree(out / _JOURNALS, ignore_errors=True)
+
+
+def keep_journal(tracker: Tracker, out: Path, *facts: object) -> None:
+    """Let a `staged` run resume. The facts must cover all that its results depend on, or a stale journal is read."""
+    described = json.dumps([*facts, versions()], sort_keys=True)
+    tracker.keep_journal(out / _JOURNALS / hashlib.sha256(described.encode()).hexdigest()[:20])
+
+
+def versions() -> dict[str, str]:
+    return {"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES}
 
 
 @contextmanager
@@ -30,8 +48,8 @@ def claimed(out: Path, resumes: bool = False) -> Iterator[None]:
     """Keep other runs out of a folder, which must be new or empty unless this run `resumes` in it."""
     if out.exists() and not out.is_dir():
         raise InputError(f"{out} is a file; give a new or empty folder as --out.")
-    if not resumes:
-        _refuse_contents(out)
+    if not (resumes or (out / _READY).exists()):
+        _refuse_contents(out)  # and again under the lock, as another run may be finishing
     is_new, lock = not out.exists(), FileLock(out / _LOCK, blocking=False)
     try:
         out.mkdir(parents=True, exist_ok=True)
@@ -41,9 +59,15 @@ def claimed(out: Path, resumes: bool = False) -> Iterator[None]:
     except OSError as error:
         raise InputError(f"{out} cannot be written to ({error.strerror}); give another folder as --out.") from error
     try:
+        if (out / _READY).exists():  # a run was killed in the moment of handing over
+            _hand_over(out)
         if not resumes:
-            _refuse_contents(out)  # another run may have finished just now
+            _refuse_contents(out)
         yield
+    except KeyboardInterrupt:
+        if (out / _JOURNALS).exists():
+            log.info("Stopped. The same command goes on from here.")
+        raise
     finally:
         lock.release()
         with suppress(OSError):
@@ -63,11 +87,23 @@ def replacing(out: Path) -> Iterator[Path]:
     staging.mkdir()
     try:
         yield staging
-        # The results go last, so their presence means that the run is whole.
-        for entry in sorted(staging.iterdir(), key=lambda entry: entry.name == RESULTS):
-            entry.replace(out / entry.name)
+        staging.rename(out / _READY)
+        _hand_over(out)
+    except Exception as error:  # each library that writes a file has its own error for a full disk
+        if shutil.disk_usage(out).free < _FULL_BELOW:
+            raise InputError(
+                f"The disk of {out} is full; make room, and the same command goes on from here."
+            ) from error
+        raise
     finally:
         shutil.rmtree(staging, ignore_errors=True)
+
+
+def _hand_over(out: Path) -> None:
+    """The results go last, so their presence means that the run is whole."""
+    for entry in sorted((out / _READY).iterdir(), key=lambda entry: entry.name == RESULTS):
+        entry.replace(out / entry.name)
+    (out / _READY).rmdir()
 
 
 def _refuse_contents(out: Path) -> None:

@@ -31,14 +31,14 @@ def objection(name: str, train: Split, val: Split | None) -> str | None:
             f"{name} needs validation groups, with {LEAST_RARE} images or more of the rarer ones; "
             "tag some, or use auto."
         )
-    if method.fits_on_validation and val.labels.bincount(minlength=len(val.classes)).min() < _LEAST_TO_FIT_ON:
+    if method.fits_on_validation and val.labels.unique(return_counts=True)[1].min() < _LEAST_TO_FIT_ON:
         return f"{name} fits on validation, which needs {_LEAST_TO_FIT_ON} images or more of each class."
     return None
 
 
 def first_look(task: Task[Any], data: Data, val: Split) -> None:
     """The starting model on validation, reported at once so that a wrong class order or preprocessing shows."""
-    engine, predictions, labels = task.engine, task.val_features.logits.argmax(1), val.labels
+    engine, predictions, labels = task.engine, task.val_features.logits[: len(val)].argmax(1), val.labels
     scores = score(val, predictions)
     log.info(
         "The starting model gets %.1f%% of the validation images right, and %.1f%% in its worst %s.",

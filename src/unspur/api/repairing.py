@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from unspur.api.bench import set_up
-from unspur.api.output import staged
+from unspur.api.output import keep_journal, staged
 from unspur.api.preflight import first_look
 from unspur.api.recipe import Inputs, Job, SettingsLike, names_erm, plan
 from unspur.api.results import RepairResult
@@ -42,6 +42,7 @@ def repair(
     mean: files.Statistic | None = None,
     std: files.Statistic | None = None,
     columns: Mapping[str, str] | None = None,
+    skip_unreadable: bool = False,
     seed: int = 0,
     device: str | None = None,
     progress: bool = False,
@@ -64,6 +65,7 @@ def repair(
         groups=groups,
         preset=preset,
         pretrained=pretrained,
+        skip_unreadable=skip_unreadable,
         start_settings=planned["erm"],
         start_seed=seed,
     )
@@ -93,6 +95,7 @@ def carry_out(
         for name, now, then in zip(("data", "model"), found, expected or found, strict=True):
             if now != then:
                 raise InputError(f"The {name} has changed since the record was made; give the old one as --{name}.")
+        keep_journal(tracker, folder, bench.key(job), where.type)
         if bench.trains_first:
             tracker.note(
                 f"{inputs.model} has other classes, so it is first trained on this data, and kept as starting_model/."

@@ -1,19 +1,18 @@
 """What the functions return, and how it is written as results.json."""
 
 import json
-import platform
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
-from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 import torch
 from torch import Tensor, nn
 
-from unspur.api.output import RESULTS
+from unspur.api.output import RESULTS, versions
 from unspur.dac.bank import Masks
 from unspur.dac.cores import Composites, Cores, MaskedImages
+from unspur.data.images import Skipped
 from unspur.data.rows import Split
 from unspur.engine.runner import Engine
 from unspur.errors import InputError, first_line
@@ -30,7 +29,6 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 FORMAT_VERSION = 1
-_LIBRARIES = ("unspur", "torch", "torchvision", "timm", "onnx", "onnxruntime", "pillow", "numpy")
 
 Outcome = Literal["improved", "not improved", "unverified", "original kept"]
 Advice = Literal["ship", "do not ship", "unverified", "original kept"]
@@ -41,9 +39,15 @@ class Evaluation:
     scores: Scores
     scored_on: str
     notes: list[str]
+    skipped: tuple[Skipped, ...] = ()
 
     def to_dict(self) -> dict[str, Any]:
-        return {"scored_on": self.scored_on, **self.scores.to_dict(), "notes": self.notes}
+        return {
+            "scored_on": self.scored_on,
+            **self.scores.to_dict(),
+            "notes": self.notes,
+            "skipped": list(map(str, self.skipped)),
+        }
 
     def to_frame(self) -> "DataFrame":
         return scores_frame({"accuracy": self.scores})
@@ -58,6 +62,7 @@ class Predictions:
     classes: tuple[str, ...]
     probabilities: Tensor
     """(images, classes)"""
+    skipped: tuple[Skipped, ...] = ()
 
     @property
     def labels(self) -> list[str]:
@@ -111,7 +116,7 @@ class Saved:
     def to_dict(self) -> dict[str, Any]:
         return {
             "format_version": FORMAT_VERSION,
-            "versions": {"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES},
+            "versions": versions(),
             **{name: getattr(self, name) for name in ("settings", "recipe", "data", "seconds", "notes")},
         }
 

@@ -4,13 +4,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from unspur.api.guessing import complete_preprocessing
-from unspur.api.matching import check_class_order, match_classes, require_head
+from unspur.api.matching import balanced_rows, check_class_order, match_classes, require_head
 from unspur.api.results import Evaluation, Predictions
 from unspur.data.history import History
 from unspur.data.layouts import DataLike, ImagesLike, PathLike, read_data, read_images
+from unspur.data.overlap import kept_apart, unseen
 from unspur.data.rows import Row, Split, SplitName
-from unspur.data.splits import note_unrecognisable, unseen
-from unspur.data.survey import inspect_all, survey, typical_size
+from unspur.data.splits import note_unrecognisable
+from unspur.data.survey import survey, survey_images, typical_size
 from unspur.engine.runner import Engine, pick_device
 from unspur.evaluation.scores import score
 from unspur.models import files
@@ -29,20 +30,25 @@ def evaluate(
     mean: files.Statistic | None = None,
     std: files.Statistic | None = None,
     columns: Mapping[str, str] | None = None,
+    skip_unreadable: bool = False,
     device: str | None = None,
     progress: bool = False,
 ) -> Evaluation:
     """Score `model` by group on the test split, else on validation, else on every image that it has not seen."""
     tracker, where = Tracker(progress), pick_device(device)
-    found = read_data(data, columns)
+    found = read_data(data, columns, None, skip_unreadable)
     loaded = files.load(model, checkpoint, classes, image_size, mean, std, found.rows[0].source)
     classifier, found = match_classes(loaded, found)
     split = next(name for name in _TITLES if found.part(name))
     train = [] if split == "train" else found.part("train")
-    rows = survey(replace(found, rows=found.part(split)), tracker).rows
-    rows = _scorable(rows, classifier.history, split, tracker)
+    surveyed, history = survey(replace(found, rows=found.part(split)), tracker, skip_unreadable), classifier.history
+    rows = kept_apart(surveyed.rows, found, history.fitted | history.selected, _TITLES[split], tracker)
+    rows = _scorable(rows, history, split, tracker)
+    probed = train
+    if train and not (loaded.knows_size and loaded.knows_normalisation and loaded.classifier.classes):
+        probed = survey(replace(found, rows=balanced_rows(train, classifier.names)), tracker, skip_unreadable).rows
     size = typical_size([row.size for row in rows])
-    classifier = complete_preprocessing(classifier, loaded, size, train, where, tracker)
+    classifier = complete_preprocessing(classifier, loaded, size, probed, where, tracker)
     note_unrecognisable(rows, classifier.history, tracker)
     if split == "train" and not classifier.history.complete:
         tracker.note(
@@ -50,10 +56,11 @@ def evaluate(
             "if it has seen these images, their scores overstate it."
         )
     if loaded.classifier.classes is None and train:
-        check_class_order(classifier, train, where, tracker)
+        check_class_order(classifier, probed, where, tracker)
     scored = Split.of(rows, classifier.names)
     logits = Engine(classifier, where, tracker).features(scored.sources, "Scoring").logits
-    return Evaluation(score(scored, logits.argmax(1), Split.of(train, classifier.names)), _TITLES[split], tracker.notes)
+    scores = score(scored, logits.argmax(1), Split.of(train, classifier.names))
+    return Evaluation(scores, _TITLES[split], tracker.notes, surveyed.skipped)
 
 
 def predict(
@@ -66,6 +73,7 @@ def predict(
     mean: files.Statistic | None = None,
     std: files.Statistic | None = None,
     columns: Mapping[str, str] | None = None,
+    skip_unreadable: bool = False,
     device: str | None = None,
     progress: bool = False,
 ) -> Predictions:
@@ -74,12 +82,13 @@ def predict(
     sources = read_images(images, columns)
     loaded = files.load(model, checkpoint, classes, image_size, mean, std, sources[0])
     require_head(loaded)
-    size = typical_size([size for _, size in inspect_all(sources, tracker)])
+    readable = survey_images(sources, tracker, skip_unreadable)
+    sources, size = readable.sources, typical_size(readable.sizes)
     classifier = complete_preprocessing(loaded.classifier, loaded, size, [], where, tracker)
     if classifier.classes is None:
         tracker.note("The model has no class names, so predictions are output indices; --classes names them.")
     logits = Engine(classifier, where, tracker).features(sources, "Predicting").logits
-    return Predictions([str(source) for source in sources], classifier.names, logits.softmax(1))
+    return Predictions([str(source) for source in sources], classifier.names, logits.softmax(1), readable.skipped)
 
 
 def _scorable(rows: list[Row], history: History, split: SplitName, tracker: Tracker) -> list[Row]:

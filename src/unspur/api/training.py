@@ -8,7 +8,7 @@ from typing import Any
 from unspur.api.delivery import deliver, describe_data, describe_model
 from unspur.api.guessing import at_own_size, normalisation_for_training, with_preset
 from unspur.api.matching import has_same_classes, match_classes, require_classes
-from unspur.api.output import staged
+from unspur.api.output import keep_journal, staged
 from unspur.api.recipe import plan
 from unspur.api.results import TrainResult
 from unspur.data.layouts import DataLike, PathLike, read_data
@@ -41,6 +41,7 @@ def train(
     batch_size: int | None = None,
     settings: Mapping[str, Any] | None = None,
     preset: str | None = None,
+    skip_unreadable: bool = False,
     seed: int = 0,
     device: str | None = None,
     progress: bool = False,
@@ -59,7 +60,7 @@ def train(
     tracker, where, folder = Tracker(progress), pick_device(device), Path(out).expanduser()
     with staged(folder) as staging, seeded(seed, where):
         with tracker.stage("checks"):
-            found = read_data(data, columns, benchmark=preset)
+            found = read_data(data, columns, preset, skip_unreadable)
             require_classes(found)
             loaded = files.load(model, checkpoint, classes, image_size, mean, std, found.rows[0].source)
             loaded = with_preset(loaded, preset, image_size, mean, tracker)
@@ -68,7 +69,7 @@ def train(
                 start, found = match_classes(loaded, found)
             else:
                 start = loaded.with_new_classes(found.classes)
-            found = survey(found, tracker)
+            found = survey(found, tracker, skip_unreadable)
             splits = divide(found, start.names, start.history, tracker, selects=False)
             if image_size is None and preset is None and not (keeps_head and loaded.knows_size):
                 start = at_own_size(start, found)
@@ -78,6 +79,8 @@ def train(
                 trace_backbone(start)  # if it cannot be exported, say so before the training
         if not (training.epochs or training.passes):
             training = replace(training, epochs=training.usual_epochs(len(splits.train)))
+        images = splits.train.digests, splits.train.labels.tolist()
+        keep_journal(tracker, folder, images, start.preprocessing.config(), seed, where.type)
         trained = train_plainly(start, splits.train, training, where, tracker)
         with tracker.stage("export"):
             graph = trace_backbone(trained)

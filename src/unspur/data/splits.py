@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from unspur.data.history import History
 from unspur.data.overlap import families, ids_of, unseen
@@ -10,9 +10,8 @@ from unspur.data.rows import Data, Row, Split
 from unspur.errors import InputError, listing
 from unspur.tracker import Tracker, log
 
-__all__ = ["Splits", "divide", "note_unrecognisable", "unseen"]
-
 HELD_OUT_SHARE = 0.2
+_LEAST_STAND_INS = 20
 _ASK_FOR_UNSEEN = "add images that it has not seen, in a val folder or with the split val"
 
 
@@ -22,6 +21,8 @@ class Splits:
     val: Split
     test: Split
     """May be empty."""
+    choosing: Split
+    """Validation, and after it some training images of any class that it lacks, which could else be given up unseen."""
 
 
 def divide(
@@ -31,12 +32,8 @@ def divide(
     tracker: Tracker,
     *,
     selects: bool,
-    needs_every_class: bool = True,
 ) -> Splits:
-    """The splits for a run that fits a model. One that `selects` on validation cannot do without unseen images.
-
-    Unless it `needs_every_class` there, as a method that fits on validation does, two classes are enough.
-    """
+    """The splits for a run that fits a model. One that `selects` on validation cannot do without unseen images."""
     train, val = data.part("train"), data.part("val")
     _require_every_class(train, classes, "The training split has no images of {}; every class needs some.")
     if val:
@@ -61,16 +58,22 @@ def divide(
             f"{again} of {len(val)} validation images already chose this model's head in an earlier repair, "
             "so the validation scores overstate it."
         )
-    if selects and not needs_every_class and len({row.label for row in val}) > 1:
-        if absent := _absent(val, classes):
-            tracker.note(f"Validation has no unseen image of {absent}, so the choice of model takes no account of it.")
+    present, stand_ins = {row.label for row in val}, []
+    if selects and 1 < len(present) < len(classes):
+        tracker.note(
+            f"Validation has no unseen image of {_absent(val, classes)}, so training images stand in for it when "
+            "choosing. They are not scored, and a shortcut in that class cannot show."
+        )
+        for name in sorted(set(classes) - present):
+            own = sorted((row for row in train if row.label == name), key=lambda row: row.digest)
+            stand_ins += [replace(row, group=None) for row in own[: max(len(val) // len(present), _LEAST_STAND_INS)]]
     elif selects:
         _require_every_class(val, classes, "No validation image of {} is new to the model; " + _ASK_FOR_UNSEEN + ".")
     met = history.fitted | history.selected | _digests(train + val)
     test = unseen(data.part("test"), met, "test", tracker, ids_of(data.rows, met))
     if val or test:
         note_unrecognisable(val + test, history, tracker)
-    return Splits(Split.of(train, classes), Split.of(val, classes), Split.of(test, classes))
+    return Splits(*(Split.of(rows, classes) for rows in (train, val, test, val + stand_ins)))
 
 
 def note_unrecognisable(rows: Sequence[Row], history: History, tracker: Tracker) -> None:

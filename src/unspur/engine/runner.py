@@ -58,6 +58,16 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
         yield
 
 
+def random_state(device: torch.device) -> list[Tensor]:
+    return [torch.get_rng_state(), *([torch.cuda.get_rng_state(device)] if device.type == "cuda" else [])]
+
+
+def restore_random_state(state: list[Tensor], device: torch.device) -> None:
+    torch.set_rng_state(state[0])
+    if device.type == "cuda":
+        torch.cuda.set_rng_state(state[1], device)
+
+
 @contextmanager
 def full_precision() -> Iterator[None]:
     """Switch off TF32, which cuDNN otherwise uses for float32 convolutions."""
@@ -123,6 +133,13 @@ class Engine:
             embeddings.append(heard().detach().cpu())
         stacked = torch.cat(embeddings)
         return Features(stacked, self.classifier.head(stacked), torch.cat(maps) if maps else torch.empty(0))
+
+    def kept_features(
+        self, sources: Sequence[Source], title: str, attribute: Callable[[Classifier, Tensor], Tensor] | None = None
+    ) -> Features:
+        """As `features`, through the run's journal. The title tells the sets of images apart."""
+        key = title, self.classifier.fingerprint()
+        return Features(**self.tracker.journal.kept(key, lambda: vars(self.features(sources, title, attribute))))
 
     def embed(self, images: Tensor) -> Tensor:
         """Embeddings (B, D) of any number of normalised images, on the device."""

@@ -1,6 +1,5 @@
 """Work that several runs need, done once."""
 
-import time
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 from weakref import WeakSet
@@ -19,8 +18,8 @@ class Shared:
     def get(self, key: Hashable, make: Callable[[], T], tracker: Tracker) -> T:
         """`make` must leave every random generator as it was, or a run would depend on which ran before it."""
         if key not in self._done:
-            started = time.perf_counter()
-            self._done[key] = make(), time.perf_counter() - started, WeakSet([tracker])
+            started = tracker.clock()
+            self._done[key] = make(), tracker.clock() - started, WeakSet([tracker])
         value, seconds, charged = self._done[key]
         if tracker not in charged:
             charged.add(tracker)

@@ -1,7 +1,7 @@
 """The published baselines' rule: the one candidate with the best worst-cell accuracy on validation."""
 
 from collections.abc import Sequence
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import torch
 from torch import Tensor
@@ -33,6 +33,12 @@ class Best(Generic[T]):
             if view == 0:
                 self.choice = candidates[int(winners[0])]
         return worst[0].tolist()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("choice", "_scores", "_logits")}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
 
     @property
     def cross_validated(self) -> Tensor:

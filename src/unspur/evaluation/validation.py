@@ -5,6 +5,7 @@ each lack one fold, and score it. The last ten each lack two, so that a choice a
 """
 
 import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -28,8 +29,13 @@ _ABSENT = 10.0  # an accuracy too high to matter to any minimum
 _SCALES = torch.logspace(-2, 3, 21, base=2)
 
 
-def stratified_folds(cells: Tensor, count: int, generator: torch.Generator) -> Tensor:
-    """Each image's fold (N,), with every cell spread evenly."""
+def stratified_folds(cells: Tensor, count: int, generator: torch.Generator, ids: Sequence[str | None] = ()) -> Tensor:
+    """Each image's fold (N,), with every cell spread evenly. Images of one id share a fold, if there are enough ids."""
+    firsts: dict[object, int] = {}
+    leaders = torch.tensor([firsts.setdefault(row if name is None else name, row) for row, name in enumerate(ids)])
+    if count <= len(firsts) < len(ids):
+        distinct, position = leaders.unique(return_inverse=True)
+        return stratified_folds(cells[distinct], count, generator)[position]
     shuffled = torch.randperm(len(cells), generator=generator)
     folds = torch.empty_like(cells)
     folds[shuffled[cells[shuffled].argsort(stable=True)]] = torch.arange(len(cells)) % count

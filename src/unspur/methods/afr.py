@@ -13,7 +13,7 @@ from unspur.errors import InputError
 from unspur.evaluation.best import Best
 from unspur.evaluation.validation import stratified_folds
 from unspur.methods.heads import Term, losses
-from unspur.methods.network import Training, plain_lesson, trained
+from unspur.methods.network import Training, fit_network, plain_lesson
 from unspur.methods.settings import Count, NotNegative, Positive, Several
 from unspur.methods.task import Repair, Task
 from unspur.models.classifier import Head
@@ -38,14 +38,14 @@ def afr(task: Task[AfrSettings]) -> Repair:
     train, settings, device, tracker = task.train, task.settings, task.engine.device, task.engine.tracker
     if train.labels.bincount().min() < _PARTS:
         raise InputError(f"afr holds back a fifth of each class, which takes {_PARTS} training images of each.")
-    parts = stratified_folds(train.labels, _PARTS, task.generator)
+    parts = stratified_folds(train.labels, _PARTS, task.generator, train.ids)
     held, rest = (parts == 0).nonzero()[:, 0], (parts > 0).nonzero()[:, 0]
     with tracker.stage("training"):
         engine = Engine(task.untrained(), device, tracker)
         own = replace(settings, epochs=settings.epochs or settings.usual_epochs(len(rest)))
-        first = trained(engine, train, own, plain_lesson(engine, train, settings, rest), "Training")
+        first = fit_network(engine, train, own, plain_lesson(engine, train, settings, rest), "Training")
     engine = Engine(first, device, tracker)
-    features = engine.features([train.sources[row] for row in held], "Held-back images")
+    features = engine.kept_features([train.sources[row] for row in held], "Held-back images")
     embeddings = engine.features(task.val.sources, "Validation images").embeddings
 
     grid, labels = list(itertools.product(settings.gammas, settings.penalties)), train.labels[held]

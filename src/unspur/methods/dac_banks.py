@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -30,6 +31,7 @@ class Banks:
         self._task, self._engine = task, task.engine
         self._block_size = min(_BLOCK_SIZE, 4 * task.engine.batch_size)
         self._used: dict[str, Decomposer] = {}
+        self._built = 0
         self._per_image = PerImage(task.train_features.maps, task.train.labels)
         self._coarse = task.train_features.maps[0].numel() < _LEAST_CELLS
         self._everything = torch.ones(len(task.train), dtype=torch.bool)
@@ -138,8 +140,15 @@ class Banks:
         self._used |= {each.name: each for each in readings}
         partners = more_partners * task.settings.partners
         blocks = draw_blocks(tiers, task.train.labels, self._block_size, partners, task.generator)
+
+        def build() -> dict[str, Any]:
+            bank = build_bank(self._engine, embed, task.train, blocks, readings, task.settings.core_alone)
+            return vars(bank) | {"variants": list(map(tuple, bank.variants))}
+
+        self._built += 1
         with self._engine.tracker.stage("bank"):
-            return build_bank(self._engine, embed, task.train, blocks, readings, task.settings.core_alone)
+            kept = self._engine.tracker.journal.kept(("bank", self._built, [each.name for each in readings]), build)
+        return Bank(**kept | {"variants": [Variant(*each) for each in kept["variants"]]})
 
     def _low_loss(self, eligible: Tensor, most_images: int) -> Tensor:
         logits, labels = self._task.train_features.logits, self._task.train.labels

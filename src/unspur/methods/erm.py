@@ -8,7 +8,7 @@ from torch import Tensor
 
 from unspur.data.rows import Split
 from unspur.engine.runner import Engine, seeded
-from unspur.methods.network import Training, plain_lesson, trained
+from unspur.methods.network import Training, fit_network, plain_lesson
 from unspur.methods.settings import Count
 from unspur.methods.task import Repair, Task
 from unspur.methods.tuning import Tuned, best_network
@@ -35,7 +35,7 @@ def train_plainly(
 ) -> Classifier:
     with tracker.stage("training"):
         engine = Engine(start, device, tracker)
-        return trained(engine, train, settings, plain_lesson(engine, train, settings), "Training")
+        return fit_network(engine, train, settings, plain_lesson(engine, train, settings), "Training")
 
 
 def plainly_trained(task: Task[Any], settings: Training) -> Classifier:
@@ -55,6 +55,8 @@ def first_predictions(task: Task[Any], settings: Training) -> Tensor:
     classifier, device, tracker = plainly_trained(task, settings), task.engine.device, task.engine.tracker
     return task.shared.get(
         ("predictions", settings, task.seed),
-        lambda: Engine(classifier, device, tracker).features(task.train.sources, "Finding errors").logits.argmax(1),
+        lambda: (
+            Engine(classifier, device, tracker).kept_features(task.train.sources, "Finding errors").logits.argmax(1)
+        ),
         tracker,
     )

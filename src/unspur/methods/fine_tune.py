@@ -17,7 +17,7 @@ from unspur.evaluation.selection import levelled, stack
 from unspur.evaluation.validation import OUTER
 from unspur.methods.dac_settings import DacSettings
 from unspur.methods.dfr import DfrSettings, dfr
-from unspur.methods.network import DivergedError, Lesson, Training, forward, trained, usual_rate
+from unspur.methods.network import DivergedError, Lesson, Training, fit_network, forward, usual_rate
 from unspur.methods.ridge import ridge
 from unspur.methods.task import TRAINING, VALIDATION, Fit, Repair, Task
 from unspur.models.classifier import Classifier
@@ -99,7 +99,7 @@ def _train_on_composites(task: Task, masks: Masks) -> Classifier:
         weight_decay=_WEIGHT_DECAY,
     )
     lesson = Lesson(lambda: settings.shuffled(rows), loss_of, state=student or nn.Module())
-    return trained(engine, train, settings, lesson, "Fine-tuning")
+    return fit_network(engine, train, settings, lesson, "Fine-tuning")
 
 
 def _decompose(task: Task, masks: Masks) -> tuple[Cores, Tensor | None]:

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Literal
 
@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from torchvision.transforms.functional import to_pil_image
 
 from unspur.data.rows import Split
+from unspur.engine.checkpoints import Checkpoints
 from unspur.engine.crops import random_crop
 from unspur.engine.mixed import mixed_precision
 from unspur.engine.runner import Engine, Prepare
@@ -114,42 +115,53 @@ def fit_network(
     lesson: Lesson,
     title: str,
     checks: int = 1,
-) -> Iterator[tuple[float, Classifier]]:
-    """Train the engine's own network. At even steps, and last of all, yield the passes made and a copy of it."""
-    batches = _draw(lesson, settings, len(train))
-    steps = math.ceil(len(batches) / lesson.batches_per_step)
-    stops = {math.ceil(steps * check / checks) for check in range(1, checks + 1)}
+    check: Callable[[float, Classifier], None] | None = None,
+) -> Classifier:
+    """Train the engine's own network, and return a copy as it ends. It resumes from the run's journal.
+
+    `check` is given the passes made and a copy of the network, at `checks` even steps of which the end is the last.
+    """
+    batches, size = _draw(lesson, settings, len(train)), lesson.batches_per_step
+    steps, seed = math.ceil(len(batches) / size), int(torch.randint(2**62, ())) if settings.augment else 0
+    stops = {math.ceil(steps * number / checks) for number in range(1, checks + 1)}
+    passes = [rows / lesson.rows_per_image / len(train) for rows in itertools.accumulate(map(len, batches))]
     network = engine.classifier.network.requires_grad_(True)
     optimiser, schedule = _optimiser(
         [*network.parameters(), *lesson.state.parameters()], settings, engine.classifier, steps
     )
-    stream = engine.stream(train.sources, batches, _preparation(engine, settings, lesson))
+    parts = {"network": network, "lesson": lesson.state, "optimiser": optimiser, "schedule": schedule}
+    checkpoints = Checkpoints(engine, (title, settings), parts)
+    done = checkpoints.resume()
+    batches, skipped = batches[done * size :], done * size
+
+    stream = engine.stream(train.sources, batches, _preparation(engine, settings, lesson, seed, skipped))
     work = zip(engine.tracker.track(stream, title, sum(map(len, batches))), batches, strict=True)
-    history, seen = engine.classifier.history.including(fitted=train.digests), 0
-    for step in range(1, steps + 1):
+    whole_passes = 0
+    for step in range(done + 1, steps + 1):
         _set_training(network, lesson.frozen_norm)
-        for images, rows in itertools.islice(work, lesson.batches_per_step):
+        for images, rows in itertools.islice(work, size):
             with torch.enable_grad():
-                loss = lesson.loss(images, rows) / lesson.batches_per_step
+                loss = lesson.loss(images, rows) / size
             if not loss.isfinite():
                 raise DivergedError("Training diverged; try a smaller learning rate.")
             loss.backward()
-            seen += len(rows)
         optimiser.step()
         optimiser.zero_grad()
         schedule.step()
-        if step in stops:
-            if step == steps:
-                next(work, None)  # closes the progress bar
-            copy = engine.on_cpu()
-            copy.network.eval().requires_grad_(False)
-            yield seen / lesson.rows_per_image / len(train), replace(copy, history=history)
+        made = passes[min(step * size, len(passes)) - 1]
+        if check and step in stops:
+            check(made, _copy(engine, train))
+        if step == steps or (int(made) > whole_passes and engine.tracker.journal.due):
+            checkpoints.save(step, last=step == steps)
+        whole_passes = int(made)
+    next(work, None)  # closes the progress bar
+    return _copy(engine, train)
 
 
-def trained(engine: Engine, train: Split, settings: Training, lesson: Lesson, title: str) -> Classifier:
-    """The network as training leaves it."""
-    ((_, classifier),) = fit_network(engine, train, settings, lesson, title)
-    return classifier
+def _copy(engine: Engine, train: Split) -> Classifier:
+    copy = engine.on_cpu()
+    copy.network.eval().requires_grad_(False)
+    return replace(copy, history=copy.history.including(fitted=train.digests))
 
 
 def _draw(lesson: Lesson, settings: Training, images: int) -> list[Tensor]:
@@ -188,10 +200,10 @@ def _set_training(network: nn.Module, frozen_norm: bool) -> None:
             layer.eval()
 
 
-def _preparation(engine: Engine, settings: Training, lesson: Lesson) -> Prepare | None:
+def _preparation(engine: Engine, settings: Training, lesson: Lesson, seed: int, skipped: int) -> Prepare | None:
     if not (settings.augment or lesson.edit):
         return None
-    preprocessing, seed = engine.classifier.preprocessing, int(torch.randint(2**62, ()))
+    preprocessing = engine.classifier.preprocessing
 
     def prepare(picture: Image.Image, row: int, place: tuple[int, int]) -> Tensor:
         if lesson.edit:
@@ -199,7 +211,7 @@ def _preparation(engine: Engine, settings: Training, lesson: Lesson) -> Prepare 
             if not settings.augment:
                 return pixels
             picture = to_pil_image(pixels)
-        random = np.random.default_rng([seed, *place])
+        random = np.random.default_rng([seed, skipped + place[0], place[1]])
         return preprocessing.as_is(random_crop(picture, preprocessing.size, settings.narrowest, random))
 
     return prepare

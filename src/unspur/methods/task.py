@@ -80,7 +80,8 @@ class Task(Generic[S]):
             cells = labels * len(self.val.group_names) + complete_groups(embeddings, labels, self.val.groups)
         else:
             cells = environments(self.val_features.logits, labels)
-        return Validation(embeddings, labels, cells, stratified_folds(cells, FOLDS, self.generator), not self.grouped)
+        folds = stratified_folds(cells, FOLDS, self.generator, self.val.ids)
+        return Validation(embeddings, labels, cells, folds, not self.grouped)
 
     def passed_on(self, settings: Other, validation: Validation) -> "Task[Other]":
         """For a method that runs as a part of another, on the same features and random draws, and these cells."""
@@ -98,7 +99,9 @@ class Task(Generic[S]):
     def _features(self, split: Split, title: str, *attribute: Any) -> Features:
         engine = self.engine
         with engine.tracker.stage("features"):
-            return self.shared.get(title, lambda: engine.features(split.sources, title, *attribute), engine.tracker)
+            return self.shared.get(
+                title, lambda: engine.kept_features(split.sources, title, *attribute), engine.tracker
+            )
 
 
 @dataclass(frozen=True, kw_only=True)

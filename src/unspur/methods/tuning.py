@@ -1,10 +1,12 @@
 """Trains a network for each trial of a method's settings, and keeps the checkpoint that validation likes best."""
 
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, TypeVar
 
 import torch
+from torch import Tensor
 
 from unspur.engine.runner import Engine, seeded
 from unspur.evaluation.best import Best
@@ -37,33 +39,42 @@ def best_network(
     The best has the highest worst-group accuracy, or without `by_group` the highest plain one.
     """
     device, tracker, by_group = task.engine.device, task.engine.tracker, by_group and task.grouped
-    validation = task.validation
-    best = Best[tuple[dict[str, Any], Classifier]](
-        validation if by_group else replace(validation, cells=torch.zeros_like(validation.cells))
-    )
-    tried: list[dict[str, Any]] = []
+    validation = task.validation if by_group else replace(task.validation, cells=torch.zeros_like(task.val.labels))
+    best = Best[tuple[dict[str, Any], dict[str, Tensor]]](validation)
+    tried: dict[str, dict[str, Any]] = {}
+    if saved := tracker.journal.read("best"):
+        tried = saved["tried"]
+        best.load_state_dict(saved["best"])
+
+    def consider(values: dict[str, Any], passes: float, network: Classifier) -> None:
+        key = values | {"passes": round(passes, 3)}
+        logits = Engine(network, device, tracker).features(task.val.sources, None).logits
+        (score,) = best.offer(logits[None], [(key, dict(network.network.state_dict()))])
+        tried[str(key)] = key | {"score": score}
+        tracker.journal.write("best", {"tried": tried, "best": best.state_dict()})
+
     varied = [name for name in task.settings.names() if len({getattr(trial, name) for trial in task.trials}) > 1]
     for number, trial in enumerate(task.trials, 1):
         checks = trial.checks or (trial.epochs if trial.epochs and not trial.passes else _USUAL_CHECKS)
-        title, values = f"Training, {number} of {len(task.trials)}", {name: asdict(trial)[name] for name in varied}
+        title, values = f"Training, {number} of {len(task.trials)}", {name: getattr(trial, name) for name in varied}
         with seeded(task.seed, device), tracker.stage("training"):
             engine = Engine(origin or task.untrained(), device, tracker)
             try:
-                for passes, network in fit_network(engine, task.train, trial, lesson_for(engine, trial), title, checks):
-                    logits = Engine(network, device, tracker).features(task.val.sources, None).logits
-                    key = values | {"passes": round(passes, 3)}
-                    (score,) = best.offer(logits[None], [(key, network)])
-                    tried.append(key | {"score": score})
+                fit_network(
+                    engine, task.train, trial, lesson_for(engine, trial), title, checks, partial(consider, values)
+                )
             except DivergedError:
                 if number == len(task.trials) and not tried:
                     raise
                 tracker.note(f"Trial {number} of {len(task.trials)} diverged, and was stopped there.")
-    key, classifier = best.choice
+
+    (key, weights), classifier = best.choice, (origin or task.untrained()).copy()
+    classifier.network.load_state_dict(weights)
     rule = f"the checkpoint with the best {'worst-group' if by_group else 'plain'} accuracy on validation"
     return Repair(
         classifier=classifier,
         held_out=best.cross_validated,
         rule=rule if len(tried) > 1 else "the last checkpoint",
-        record={"network": {"best": key, "tried": tried}},
+        record={"network": {"best": key, "tried": list(tried.values())}},
         selected_by="nothing" if len(tried) == 1 else "groups" if by_group else "classes",
     )

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from unspur.errors import InputError, first_line
+from unspur.models.hub import fetching
 
 NAME = "vit_small_patch14_dinov2.lvd142m"
 _PATCH = 14
@@ -17,8 +18,10 @@ _PATCHES = 144
 class Dino:
     def __init__(self, device: torch.device) -> None:
         try:
-            with torch.random.fork_rng(devices=[]):
+            with torch.random.fork_rng(devices=[]), fetching(NAME):
                 network: Any = timm.create_model(NAME, pretrained=True, dynamic_img_size=True)
+        except InputError as error:
+            raise InputError("DINOv2 cannot be fetched, as the Hugging Face hub cannot be reached") from error
         except Exception as error:  # the hub client raises many kinds
             raise InputError(f"DINOv2 cannot be fetched ({first_line(error)})") from error
         self._network = network.to(device).eval().requires_grad_(False)

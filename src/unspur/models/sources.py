@@ -17,6 +17,7 @@ from unspur.data.history import History
 from unspur.errors import InputError, first_line, listing
 from unspur.models import stamps
 from unspur.models.checkpoints import fill, read_weights
+from unspur.models.hub import fetching
 from unspur.models.libraries import (
     CONFIG,
     WEIGHTS,
@@ -45,7 +46,8 @@ def open_model(model: ModelLike, checkpoint: str | os.PathLike[str] | None, size
     if folder := _model_folder(path):
         return _from_folder(folder)
     if timm_models.knows(name):
-        return timm_models.pretrained(name), "hub", History()
+        with fetching(name):
+            return timm_models.pretrained(name), "hub", History()
     if name.startswith(torchvision_models.PREFIX) or torchvision_models.knows(name):
         return torchvision_models.pretrained(name.removeprefix(torchvision_models.PREFIX)), "hub", History()
     if path.is_dir():
@@ -54,7 +56,8 @@ def open_model(model: ModelLike, checkpoint: str | os.PathLike[str] | None, size
         raise InputError(f"{path} is a file; give the architecture's name as --model and the file as --checkpoint.")
     hub_id = name.removeprefix("hf-hub:")
     if isinstance(model, str) and re.fullmatch(r"\w[\w.-]*/[\w.@-]+", hub_id) and not path.parent.exists():
-        return _from_hub(hub_id), "hub", History()
+        with fetching(hub_id):
+            return _from_hub(hub_id), "hub", History()
     raise InputError(f"The model {name} is neither a folder that exists nor a name that timm or torchvision knows.")
 
 
