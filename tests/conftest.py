@@ -14,8 +14,8 @@ from hypothesis import settings
 from PIL import Image
 
 import unspur
-from unspur import cli
-from unspur.models import files, hub
+from unspur import cli, downloads
+from unspur.models import files
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -66,7 +66,7 @@ def no_download():
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(timm, "create_model", stand_in)
-        patch.setattr(hub, "_answers", lambda: True)
+        patch.setattr(downloads, "_answers", lambda: True)
         yield
 
 

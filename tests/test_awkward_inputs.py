@@ -17,10 +17,10 @@ from PIL import Image
 from safetensors.torch import load_file
 
 import unspur
-from unspur import InputError
+from unspur import InputError, downloads
+from unspur.downloads import _answers
 from unspur.evaluation.validation import stratified_folds
-from unspur.models import files, hub
-from unspur.models.hub import _answers
+from unspur.models import files
 from unspur.models.preprocessing import Preprocessing
 
 DAC = {"alphas": (1, 8), "shares": 0.8, "epochs": 4, "low_precision": False, "foreground": False}
@@ -144,7 +144,7 @@ def test_without_a_network_a_local_model_works_and_a_hub_name_gets_one_sentence(
         closed.bind(("127.0.0.1", 0))
         monkeypatch.setattr(constants, "ENDPOINT", f"http://127.0.0.1:{closed.getsockname()[1]}")
         monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
-        monkeypatch.setattr(hub, "_answers", _answers)
+        monkeypatch.setattr(downloads, "_answers", _answers)
         was_offline = constants.HF_HUB_OFFLINE
         assert command("predict", rows[0]["path"], "--model", start)[0] == 0
         status, _, errors = command("predict", rows[0]["path"], "--model", "someone/some-model")

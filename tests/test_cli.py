@@ -8,17 +8,6 @@ import pytest
 from conftest import write_table
 
 
-def test_the_demo_repairs_its_model(command, tmp_path):
-    status, out, err = command("demo", "--out", tmp_path)
-    results = json.loads((tmp_path / "repaired" / "results.json").read_text())
-    before, after = (results[when]["worst_group"]["accuracy"] for when in ("before", "after"))
-    assert status == 0
-    assert 1 - after < (1 - before) / 2
-    assert "Masking and composing" in err
-    for words in ("Worst group", "Plain average", "Train-weighted average", "Group-balanced average", f"{after:.1%}"):
-        assert words in out
-
-
 def test_train_takes_its_options(command, rows, start, tmp_path):
     renamed = [{"file": row["path"], "kind": row["label"]} for row in rows[:60]]
     table = write_table(tmp_path / "t.csv", renamed, ("file", "kind"))

@@ -3,21 +3,27 @@
 import csv
 import json
 import shutil
+from dataclasses import replace
+from unittest.mock import Mock
 
+import numpy as np
 import pytest
 import torch
+import torchvision
 from conftest import weights_of, write_table
 
 import unspur
 from unspur import InputError
 from unspur.api import comparing
 from unspur.api.recipe import plan
+from unspur.api.standings import MethodRow, Run
 from unspur.methods import mistakes
 from unspur.methods.presets import PRESETS
 from unspur.methods.registry import METHODS, Method
 from unspur.methods.settings import Settings
-from unspur.methods.task import Repair
 from unspur.models import files
+from unspur.models.pretrained import pretrained_for
+from unspur.tracker import Tracker
 
 QUICK = {
     "passes": 3,
@@ -106,8 +112,13 @@ def test_a_record_alone_reruns_its_row(compared, tmp_path, command, monkeypatch)
     assert (tmp_path / "again/model.onnx").exists()
 
 
-def test_a_rerun_on_other_data_or_weights_is_refused(compared, table, pretrained, repaired, tmp_path):
-    record = run_of(compared, "dfr").folder
+def test_a_rerun_on_other_data_or_weights_is_refused(compared, table, skewed, start, repaired, tmp_path):
+    record, reordered = run_of(compared, "dfr").folder, write_table(tmp_path / "t.csv", skewed[::-1])
+    tmp_path /= "out"
+    with pytest.raises(InputError, match="order of the rows"):
+        unspur.rerun(record, tmp_path, data=reordered)
+    with pytest.raises(InputError, match="pretrained model has changed"):
+        unspur.rerun(run_of(compared, "lisa").folder, tmp_path, pretrained=start)
     with pytest.raises(InputError, match="data has changed"):
         unspur.rerun(record, tmp_path, data=table)
     with pytest.raises(InputError, match="model has changed"):
@@ -177,20 +188,30 @@ def test_a_hub_model_is_trained_once_and_is_erms_first_run(data, pretrained, tmp
 
 def test_jtt_says_why_it_cannot_run_and_the_others_go_on(data, start, tmp_path, monkeypatch):
     monkeypatch.setattr(mistakes, "first_predictions", lambda task, settings: task.train.labels)
-    result = unspur.compare(data, start, tmp_path, methods=["jtt", "dfr"], seeds=1)
+    monkeypatch.setitem(METHODS, "greedy", Method("Greedy", Mock(side_effect=torch.OutOfMemoryError), Settings))
+    result = unspur.compare(data, start, tmp_path, methods=["jtt", "greedy", "dfr"], seeds=1)
+    assert "OutOfMemoryError" in result.rows[1].failure
     assert "gets them all right" in result.rows[0].failure
-    assert [len(row.runs) for row in result.rows] == [0, 1]
+    assert [len(row.runs) for row in result.rows] == [0, 0, 1]
     assert "| JTT |  | failed |" in (tmp_path / "table.md").read_text("utf-8")
     assert any("begin with this model's own backbone" in note for note in result.notes)
 
 
-def test_a_new_method_needs_only_its_registry_line(data, start, tmp_path, monkeypatch):
-    def nothing(task):
-        return Repair(classifier=task.engine.on_cpu(), held_out=task.val_features.logits, rule="none")
+def test_a_method_that_gains_with_every_seed_leads_one_that_does_not(compared):
+    def row(method, *runs):
+        records = ({"advice": advice, "after": {"worst_group": {"accuracy": worst}}} for advice, worst in runs)
+        return MethodRow(method, [Run(None, record) for record in records])
 
-    monkeypatch.setitem(METHODS, "nothing", Method("Nothing", nothing, Settings))
-    run = run_of(unspur.compare(data, start, tmp_path, methods=["nothing"], seeds=1), "nothing")
-    assert run.record["after"] == run.record["before"]
+    rows = [row("jtt", ("ship", 0.99), ("do not ship", 0.8)), row("dfr", ("ship", 0.85)), row("cnc")]
+    assert replace(compared, rows=rows).leader.method == "dfr"
+
+
+def test_pretrained_weights_fit_under_a_replaced_head():
+    stock, own = (torchvision.models.mnasnet0_5(num_classes=classes) for classes in (5, 2))
+    own.classifier = torch.nn.Linear(1280, 2)
+    restarted = pretrained_for(files.load(own, image_size=32).classifier, stock, Tracker())
+    assert torch.equal(restarted.network.layers[0].weight, stock.layers[0].weight)
+    assert torch.equal(restarted.head.weight, own.classifier.weight)
 
 
 def test_lists_are_searched_and_a_preset_gives_way_to_the_user():
@@ -198,14 +219,15 @@ def test_lists_are_searched_and_a_preset_gives_way_to_the_user():
     assert [planned["jtt"][name] for name in ("upweight", "epochs", "learning_rate")] == [[2, 3], 7, 1e-5]
     assert [planned["dac"][name] for name in ("alphas", "epochs", "shares")] == [(4,), 7, (0.6,)]
     assert planned["erm"]["epochs"] == 100
+    assert plan(["dac"], unspur.DacSettings(alphas=np.arange(1, 3)), "waterbirds")["dac"]["epochs"] == 12
 
 
 @pytest.mark.parametrize("preset", PRESETS)
-def test_a_presets_settings_all_arrive(preset):
+def test_a_presets_settings_are_valid_and_replace_the_default_search(preset):
     planned = plan(list(METHODS), None, preset)
+    assert PRESETS[preset].settings.keys() <= planned.keys()
     for method, values in PRESETS[preset].settings.items():
-        assert METHODS[method].settings(**planned[method]) == METHODS[method].settings(**values)
-    assert planned.keys() == METHODS.keys()
+        assert METHODS[method].settings.trials(planned[method]) == [METHODS[method].settings(**values)]
 
 
 def test_a_preset_sets_the_saved_models_preprocessing(data, pretrained, tmp_path):

@@ -20,13 +20,14 @@ from torch.utils.data import DataLoader
 
 import unspur
 from unspur.data.rows import Row, Split
-from unspur.engine.runner import Features
+from unspur.engine.runner import Engine, Features
 from unspur.evaluation.gain import Gain, paired_gain
 from unspur.evaluation.scores import score
-from unspur.models.preprocessing import Preprocessing
+from unspur.models import files
 from unspur.report.escapes import for_markdown
 from unspur.report.pages import fragment
 from unspur.report.workings import attention_by_loss
+from unspur.tracker import Tracker
 
 NAMES = ("<script>alert(1)</script>", "=1+1", "a_b & 50%")
 QUICK = {"alphas": (1, 8), "shares": 0.8, "epochs": 4, "low_precision": False, "foreground": False}
@@ -163,12 +164,12 @@ def test_three_fixed_images_prove_nothing():
     assert paired_gain(torch.tensor([0, 0, 1]) > 0, torch.ones(3) > 0, torch.zeros(3, dtype=torch.long)).low < 0.05
 
 
-def test_attention_is_binned_by_loss(tmp_path):
-    Image.fromarray(np.array([[0], [255]], np.uint8)).save(tmp_path / "lower.png")
-    train = Split.of([Row(None, "a", mask=tmp_path / "lower.png")] * 10, ("a", "b"))
+def test_attention_is_binned_by_loss(odd, start):
+    engine = Engine(files.load(start).classifier, torch.device("cpu"), Tracker())
+    train = Split.of([Row(None, "a", mask=odd.parent / "mask.png")] * 10, ("a", "b"))
     logits = torch.stack([torch.arange(10.0).flip(0), torch.zeros(10)], 1)
-    maps = torch.tensor([[[0.0], [2]]] * 4 + [[[2.0], [1]]] * 6)
-    on_object, on_rest = attention_by_loss(train, Features(logits, logits, maps), Preprocessing((3, 2, 1)))
+    maps = torch.tensor([[[0.0], [2]]] * 4 + [[[2.0], [1]]] * 6).repeat_interleave(24, 1)
+    on_object, on_rest = attention_by_loss(engine, train, Features(logits, logits, maps))
     assert (on_object, on_rest) == ([1, 1, 0.5, 0.5, 0.5], [0, 0, 1, 1, 1])
 
 

@@ -164,12 +164,13 @@ def rerun(
     out: Out,
     data: Annotated[Path | None, Option(help="Where the data is, if it has moved.")] = None,
     model: Annotated[str | None, Option(help="Where the starting model is, if it has moved.")] = None,
+    checkpoint: Checkpoint = None,
+    groups: Groups = None,
     pretrained: Pretrained = None,
     device: Device = None,
 ) -> None:
     """Make a repair again from its record."""
-    result = unspur.rerun(record, out, data=data, model=model, pretrained=pretrained, device=device, progress=True)
-    terminal.show_repair(result)
+    terminal.show_repair(unspur.rerun(**locals(), progress=True))
 
 
 @app.command()

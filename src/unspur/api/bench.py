@@ -19,7 +19,7 @@ from unspur.data.layouts import read_data
 from unspur.data.masks import check_masks
 from unspur.data.rows import Data, Split
 from unspur.data.splits import Splits, divide
-from unspur.data.survey import survey, typical_size
+from unspur.data.survey import fingerprint, survey, typical_size
 from unspur.data.tags import read_tags, with_tags
 from unspur.engine.runner import Engine, seeded
 from unspur.engine.shared import Shared
@@ -75,9 +75,20 @@ class Bench:
 
     def key(self, job: Job) -> str:
         """A run's work is reused only while this stays the same."""
-        origin = self.pretrained.fingerprint(head=False) if job.declared.restarts and self.pretrained else None
-        facts = [version("unspur"), self.fingerprint, origin, asdict(job)]
+        facts = [version("unspur"), self.fingerprint, self._origin(job), asdict(job)]
         return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:10]
+
+    def fingerprints(self, job: Job) -> dict[str, str | None]:
+        """By what a rerun would have to find unchanged."""
+        return {
+            "data": fingerprint(self.data.rows),
+            "model": self.model_fingerprint,
+            "pretrained model": self._origin(job),
+            "rows": self.fingerprint,
+        }
+
+    def _origin(self, job: Job) -> str | None:
+        return self.pretrained.fingerprint(head=False) if job.declared.restarts and self.pretrained else None
 
     def task(self, job: Job, tracker: Tracker) -> Task[Any]:
         """A method is handed only the groups that it declares."""
@@ -104,7 +115,9 @@ class Bench:
         return plainly_trained(self.task(job, tracker), self.start_settings)
 
 
-def set_up(inputs: Inputs, methods: Sequence[str], device: torch.device, tracker: Tracker, *, insist: bool) -> Bench:
+def set_up(
+    inputs: Inputs, methods: Sequence[str], device: torch.device, tracker: Tracker, *, insist: bool, sets_start: bool
+) -> Bench:
     """Read and check everything. A method that the data does not suit is an error, or without `insist` is left out."""
 
     def suited(train: Split, val: Split | None) -> list[str]:
@@ -129,6 +142,8 @@ def set_up(inputs: Inputs, methods: Sequence[str], device: torch.device, tracker
         loaded = with_preset(loaded, inputs.preset, *sizes[:2], tracker)
         loaded.classifier.check_repairable()
         trains_first = loaded.origin == "hub" and not has_same_classes(loaded, found)
+        if sets_start and not trains_first:
+            raise InputError("The erm settings would train a starting model, and this one is trained; leave them out.")
         if trains_first and inputs.pretrained is not None:
             raise InputError(f"{inputs.model} is itself a pretrained model; leave out --pretrained.")
         start, found = (loaded.with_new_classes(found.classes), found) if trains_first else match_classes(loaded, found)
@@ -153,5 +168,6 @@ def set_up(inputs: Inputs, methods: Sequence[str], device: torch.device, tracker
             pretrained = pretrained_for(start, inputs.pretrained, tracker)
             if pretrained.history.fitted.intersection(splits.val.digests + splits.test.digests):
                 raise InputError("The --pretrained model was fitted on validation or test images; name another.")
-    fingerprint = loaded.classifier.fingerprint()
-    return Bench(inputs, found, splits, start, trains_first, pretrained, fingerprint, methods, device)
+    return Bench(
+        inputs, found, splits, start, trains_first, pretrained, loaded.classifier.fingerprint(), methods, device
+    )

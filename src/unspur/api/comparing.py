@@ -7,16 +7,16 @@ from pathlib import Path
 
 from unspur.api.bench import Bench, set_up
 from unspur.api.delivery import describe_data, describe_model
-from unspur.api.output import RESULTS, claimed, keep_journal, replacing, staged
+from unspur.api.output import RESULTS, DiskFullError, claimed, keep_journal, replacing, staged
 from unspur.api.preflight import first_look
-from unspur.api.recipe import Inputs, Job, SettingsLike, plan
+from unspur.api.recipe import Inputs, Job, SettingsLike, plan, sets_start
 from unspur.api.results import FORMAT_VERSION, read_results
 from unspur.api.running import apply_method, save_and_score
 from unspur.api.standings import CompareResult, MethodRow, Run
 from unspur.dac.bank import LooksAt
 from unspur.data.layouts import DataLike, PathLike
 from unspur.engine.runner import pick_device, seeded
-from unspur.errors import InputError
+from unspur.errors import InputError, first_line
 from unspur.methods.registry import METHODS
 from unspur.models import files
 from unspur.report.comparison import write_comparison
@@ -54,7 +54,9 @@ def compare(
     By default every method runs that the data has the groups for. Runs that `out` already holds are not made again.
     """
     names = list(dict.fromkeys(methods.split(",") if isinstance(methods, str) else methods or METHODS))
-    planned = plan(names, settings, preset, looks_at)
+    planned = plan(names, settings, preset, looks_at, columns=columns)
+    if network_seeds is not None and not any(METHODS[name].trains_network for name in names):
+        raise InputError("None of these methods trains a whole network; leave out --network-seeds.")
     counts = {False: seeds, True: seeds if network_seeds is None else network_seeds}
     if min(counts.values()) < 1:
         raise InputError(f"The number of seeds must be at least 1, not {min(counts.values())}.")
@@ -75,7 +77,7 @@ def compare(
     )
     tracker, where, folder = Tracker(progress), pick_device(device), Path(out).expanduser()
     with claimed(folder, resumes=(folder / _RUNS / ".unspur-compare").exists()), seeded(0, where):
-        bench = set_up(inputs, names, where, tracker, insist=bool(methods))
+        bench = set_up(inputs, names, where, tracker, insist=bool(methods), sets_start=sets_start(settings, names))
         (folder / _RUNS).mkdir(exist_ok=True)
         (folder / _RUNS / ".unspur-compare").touch()
         bench, start_seconds = (
@@ -126,9 +128,13 @@ def _run_all(
                 task = bench.task(job, Tracker(progress))
                 keep_journal(task.engine.tracker, home, bench.device.type)
                 save_and_score(bench, task, job, apply_method(task, job), staging, home, in_full=False).write(staging)
-        except InputError as error:
-            failures[job.method] = f"Seed {job.seed}: {error}"
-            tracker.note(f"{job.method} failed with seed {job.seed}: {error}")
+        except DiskFullError:
+            raise
+        except Exception as error:  # such as a GPU's memory running out
+            if not (home / RESULTS).exists():
+                cause = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {first_line(error)}."
+                failures[job.method] = f"Seed {job.seed}: {cause}"
+                tracker.note(f"{job.method} failed with seed {job.seed}: {cause}")
     runs = [Run(home, read_results(home)) for home in homes if (home / RESULTS).exists()]
     if not runs:
         raise InputError(f"Every run failed. {next(iter(failures.values()))}")

@@ -22,6 +22,10 @@ _STAGING, _READY, _JOURNALS, _LOCK = ".unspur-staging", ".unspur-ready", ".unspu
 _FULL_BELOW = 2**20
 
 
+class DiskFullError(InputError):
+    """Nothing more can be saved."""
+
+
 @contextmanager
 def staged(out: Path) -> Iterator[Path]:
     """Yield a folder to write in. Its entries move into `out` if the block succeeds, and vanish if it fails."""
@@ -91,7 +95,7 @@ def replacing(out: Path) -> Iterator[Path]:
         _hand_over(out)
     except Exception as error:  # each library that writes a file has its own error for a full disk
         if shutil.disk_usage(out).free < _FULL_BELOW:
-            raise InputError(
+            raise DiskFullError(
                 f"The disk of {out} is full; make room, and the same command goes on from here."
             ) from error
         raise

@@ -67,6 +67,7 @@ def plan(
     preset: str | None,
     looks_at: LooksAt | None = None,
     fine_tune: bool = False,
+    columns: Mapping[str, str] | None = None,
 ) -> dict[str, dict[str, Any]]:
     """Each method's full settings, and ERM's, which train a starting model. Stops at an option that none would use.
 
@@ -76,8 +77,9 @@ def plan(
         raise InputError(f"There is no method {unknown[0]!r}; choose among {listing(METHODS, 30)}.")
     if looks_at not in (None, *get_args(LooksAt)):
         raise InputError(f"--looks-at must be object or shortcut, not {looks_at!r}.")
-    if looks_at and not any(METHODS[name].composes for name in methods):
-        raise InputError(f"{listing(methods)} makes no composites, so leave out --looks-at.")
+    for option, given in {"--looks-at": looks_at, "--mask-column": (columns or {}).get("mask")}.items():
+        if given and not any(METHODS[name].composes for name in methods):
+            raise InputError(f"{listing(methods)} makes no composites, so leave out {option}.")
     if fine_tune and list(methods) != ["auto"]:
         raise InputError(f"--fine-tune goes with --method auto, and {listing(methods)} has no such stage.")
     own: dict[str, dict[str, Any]] = {name: {} for name in (*methods, "erm")}
@@ -95,18 +97,24 @@ def plan(
     return {name: _completed(name, {**METHODS[name].search, **published.get(name, {}), **own[name]}) for name in own}
 
 
-def names_erm(settings: SettingsLike) -> bool:
-    return any(key.startswith("erm.") for key in _flattened(settings, []))
+def sets_start(settings: SettingsLike, methods: Sequence[str]) -> bool:
+    """Whether some setting can be meant only for the training of a starting model."""
+    return "erm" not in methods and any(key.startswith("erm.") for key in _flattened(settings, []))
 
 
 def _flattened(settings: SettingsLike, methods: Sequence[str]) -> dict[str, Any]:
     if isinstance(settings, Settings):
         if methods and not any(isinstance(settings, METHODS[name].settings) for name in methods):
             raise InputError(f"{listing(methods)} does not use {type(settings).__name__}; leave out the settings.")
+        # It overrides a preset in full. Only a field that was changed can be one that the method would ignore.
         usual = type(settings)()
-        changed = {name: value for name, value in asdict(settings).items() if value != getattr(usual, name)}
-        owners = [name for name in methods if isinstance(settings, METHODS[name].settings)]
-        return {f"{owner}.{name}": value for owner in owners for name, value in changed.items()}
+        return {
+            f"{owner}.{name}": value
+            for owner in methods
+            for name, value in asdict(settings).items()
+            if isinstance(settings, METHODS[owner].settings)
+            and (value != getattr(usual, name) or name in _used_by(owner, False))
+        }
     flat: dict[str, Any] = {}
     for key, value in (settings or {}).items():
         if isinstance(value, Settings | Mapping):

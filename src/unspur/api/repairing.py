@@ -1,5 +1,6 @@
 """`repair`: retrain a model so that it no longer leans on a shortcut."""
 
+import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -8,12 +9,11 @@ from typing import Any
 from unspur.api.bench import set_up
 from unspur.api.output import keep_journal, staged
 from unspur.api.preflight import first_look
-from unspur.api.recipe import Inputs, Job, SettingsLike, names_erm, plan
+from unspur.api.recipe import Inputs, Job, SettingsLike, plan, sets_start
 from unspur.api.results import RepairResult
 from unspur.api.running import apply_method, save_and_score
 from unspur.dac.bank import LooksAt
 from unspur.data.layouts import DataLike, PathLike
-from unspur.data.survey import fingerprint
 from unspur.data.tags import write_tag_table
 from unspur.engine.runner import pick_device, seeded
 from unspur.errors import InputError
@@ -52,7 +52,8 @@ def repair(
     `looks_at` says what the starting model attends to, "object" or "shortcut". `groups` is a table that tags some
     validation images. `fine_tune` also trains the whole network. docs/reference.md describes the other options.
     """
-    planned = plan([method], settings, preset, looks_at, fine_tune)
+    planned = plan([method], settings, preset, looks_at, fine_tune, columns)
+    seed = operator.index(seed)
     inputs = Inputs(
         data=data,
         model=model,
@@ -70,7 +71,7 @@ def repair(
         start_seed=seed,
     )
     job = Job(method, planned[method], seed, looks_at, fine_tune)
-    return carry_out(inputs, job, out, device, progress, sets_start=method != "erm" and names_erm(settings))
+    return carry_out(inputs, job, out, device, progress, sets_start=sets_start(settings, [method]))
 
 
 def carry_out(
@@ -81,20 +82,16 @@ def carry_out(
     progress: bool,
     *,
     sets_start: bool = False,
-    expected: tuple[str, str] | None = None,
+    expected: Mapping[str, str | None] | None = None,
 ) -> RepairResult:
-    """`expected` holds the fingerprints that the data and the model must have."""
+    """`expected` holds the fingerprints that the bench must have."""
     tracker, where, folder = Tracker(progress), pick_device(device), Path(out).expanduser()
-    if "mask" in (inputs.columns or {}) and not job.declared.composes and not expected:
-        raise InputError(f"{job.method} makes no composites, so leave out --mask-column.")
     with staged(folder) as staging, seeded(job.seed, where):
-        bench = set_up(inputs, [job.method], where, tracker, insist=True)
-        if sets_start and not bench.trains_first:
-            raise InputError("The erm settings would train a starting model, and this one is trained; leave them out.")
-        found = fingerprint(bench.data.rows), bench.model_fingerprint
-        for name, now, then in zip(("data", "model"), found, expected or found, strict=True):
-            if now != then:
-                raise InputError(f"The {name} has changed since the record was made; give the old one as --{name}.")
+        bench = set_up(inputs, [job.method], where, tracker, insist=True, sets_start=sets_start)
+        found = bench.fingerprints(job)
+        if changed := [name for name, value in (expected or {}).items() if found[name] != value]:
+            what = "order of the rows, a tag or a mask" if changed[0] == "rows" else changed[0]
+            raise InputError(f"The {what} has changed since the record was made; give the run what it had then.")
         keep_journal(tracker, folder, bench.key(job), where.type)
         if bench.trains_first:
             tracker.note(

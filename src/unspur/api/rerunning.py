@@ -16,6 +16,8 @@ def rerun(
     *,
     data: DataLike | None = None,
     model: ModelLike | None = None,
+    checkpoint: PathLike | None = None,
+    groups: PathLike | None = None,
     pretrained: ModelLike | None = None,
     device: str | None = None,
     progress: bool = False,
@@ -24,11 +26,10 @@ def rerun(
     saved = read_results(Path(record).expanduser())
     if "job" not in saved.get("recipe", {}):
         raise InputError(f"{record} holds no recipe; give the results.json of a repair, or of a run of compare.")
-    moved = {"data": data, "model": model, "pretrained": pretrained}
+    moved = {"data": data, "model": model, "checkpoint": checkpoint, "groups": groups, "pretrained": pretrained}
     inputs = saved["recipe"]["inputs"] | {name: source for name, source in moved.items() if source is not None}
     if lost := [name for name in moved if isinstance(inputs[name], str) and inputs[name] == IN_MEMORY]:
         raise InputError(f"That run's {lost[0]} was in memory; pass it again as {lost[0]}=.")
     job = Job(**saved["recipe"]["job"])
     plan([job.method], None, inputs["preset"])  # a later release may have methods that this one lacks
-    expected = saved["data"]["fingerprint"], saved["recipe"]["model_fingerprint"]
-    return carry_out(Inputs(**inputs), job, out, device, progress, expected=expected)
+    return carry_out(Inputs(**inputs), job, out, device, progress, expected=saved["recipe"]["fingerprints"])

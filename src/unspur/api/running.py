@@ -53,7 +53,7 @@ def save_and_score(
         settings=describe_model(inputs.model, inputs.checkpoint, start)
         | {"method": job.method, "looks_at": job.looks_at, "fine_tune": job.fine_tune}
         | {"trained_first": bench.trains_first, "device": str(bench.device), **job.settings},
-        recipe={"inputs": inputs.to_dict(), "job": asdict(job), "model_fingerprint": bench.model_fingerprint},
+        recipe={"inputs": inputs.to_dict(), "job": asdict(job), "fingerprints": bench.fingerprints(job)},
         seed=job.seed,
         data=describe_data(bench.data, splits),
         labels_used=_labels_used(task, made),

@@ -93,7 +93,9 @@ class CompareResult(Saved):
 
     @property
     def leader(self) -> MethodRow:
-        return max(self.rows, key=lambda row: worst.mean if (worst := row.spread("worst")) else -1)
+        """The best in the worst group, among those whose every run is fit to ship if there are any."""
+        ranked = [(row.advice == "ship", worst.mean, row) for row in self.rows if (worst := row.spread("worst"))]
+        return max(ranked, key=lambda each: each[:2])[2]
 
     def to_frame(self) -> "DataFrame":
         return frame(row.to_dict() for row in self.rows)

@@ -1,5 +1,6 @@
 """`train`: fine-tune a starting model."""
 
+import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -56,7 +57,7 @@ def train(
     first, *others = ErmSettings.trials(plan(["erm"], given, preset)["erm"])
     if others or first.checks != 1:
         raise InputError("train keeps the last epoch of one run; to choose among several, use repair --method erm.")
-    training = first.plain()
+    training, seed = first.plain(), operator.index(seed)
     tracker, where, folder = Tracker(progress), pick_device(device), Path(out).expanduser()
     with staged(folder) as staging, seeded(seed, where):
         with tracker.stage("checks"):

@@ -9,7 +9,7 @@ from torch import Tensor
 from unspur.models.classifier import Classifier
 from unspur.models.taps import Tap
 
-_MOST_CELLS = 64
+_LEAST_CELLS, _MOST_CELLS = 9, 64
 
 
 def xgrad_cam(activations: Tensor, gradients: Tensor) -> Tensor:
@@ -43,6 +43,16 @@ def last_block_maps(classifier: Classifier, images: Tensor) -> Tensor:
 def fine_maps(classifier: Classifier, images: Tensor) -> Tensor:
     """Maps from an earlier stage, with cells of about 8 pixels. They need a backward pass through the later ones."""
     return _explain(classifier, images, classifier.taps.fine)
+
+
+def is_coarse(classifier: Classifier) -> bool:
+    """Whether the last block has too few cells to divide an image."""
+    return math.prod(classifier.taps.last.grid) < _LEAST_CELLS
+
+
+def readable_maps(classifier: Classifier, images: Tensor) -> Tensor:
+    """The last block's maps, or the fine ones where those are too coarse."""
+    return (fine_maps if is_coarse(classifier) else last_block_maps)(classifier, images)
 
 
 @torch.enable_grad()

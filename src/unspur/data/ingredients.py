@@ -13,6 +13,7 @@ from torchvision.datasets.mnist import read_image_file, read_label_file
 from unspur.data.folders import read_folders
 from unspur.data.images import Item
 from unspur.data.rows import Row, SplitName
+from unspur.downloads import giving_up
 from unspur.errors import InputError, first_line, listing
 
 _PREFIXES: dict[SplitName, str] = {"train": "train", "test": "t10k"}
@@ -90,7 +91,8 @@ def gather(ingredient: Ingredient, folder: Path | None) -> dict[str, list[Row]]:
 def _download(ingredient: Ingredient) -> Path:
     cache = Path(torch.hub.get_dir(), "datasets")
     try:
-        ingredient.download(cache)
+        with giving_up():
+            ingredient.download(cache)
     except (HTTPException, OSError, RuntimeError) as error:
         raise InputError(
             f"{ingredient.title} could not be downloaded ({first_line(error)}); "

@@ -76,6 +76,6 @@ def _descend(start: Head, term: Term, penalties: Tensor, settings: AfrSettings) 
             loss = losses(Head(joined[None, ..., :-1], joined[None, ..., -1]), [term])[0]
             (gradient,) = torch.autograd.grad((loss + penalties * moved.square().sum((1, 2))).sum(), moved)
         moved = moved.detach() - settings.head_learning_rate * gradient.renorm(2, 0, 1)
-        if step % max(settings.head_steps // _CHECKS, 1) == 0:
+        if (settings.head_steps - step) % max(settings.head_steps // _CHECKS, 1) == 0:
             joined = (origin + moved).cpu()
             yield step, Head(joined[..., :-1], joined[..., -1])

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from unspur.dac.attribution import is_coarse
 from unspur.dac.bank import Bank, LooksAt, Masks, Variant, build_bank
 from unspur.dac.decomposers import Consensus, Decomposer, Fine, Own, PerImage, consensus_map
 from unspur.dac.foreground import Foreground
@@ -20,7 +21,6 @@ _BLOCK_SIZE = 64
 _LEAST_PER_CLASS = 50
 _COSTLY_THINNING = 4
 _COSTLY_PARTNERS = 2
-_LEAST_CELLS = 9
 _SAME_MASK = 0.97
 
 
@@ -33,7 +33,7 @@ class Banks:
         self._used: dict[str, Decomposer] = {}
         self._built = 0
         self._per_image = PerImage(task.train_features.maps, task.train.labels)
-        self._coarse = task.train_features.maps[0].numel() < _LEAST_CELLS
+        self._coarse = is_coarse(task.engine.classifier)
         self._everything = torch.ones(len(task.train), dtype=torch.bool)
         self._tiers = self._low_loss(self._everything, task.settings.most_images)
         if self._classes_among(self._tiers) < 2:

@@ -6,6 +6,7 @@ from typing import Literal
 import torch.nn.functional as F
 from torch import Tensor
 
+from unspur.dac.attribution import fine_maps, is_coarse
 from unspur.engine.runner import Engine
 from unspur.methods.erm import ErmSettings
 from unspur.methods.network import Lesson, plain_lesson
@@ -25,7 +26,13 @@ class MaskTuneSettings(ErmSettings):
 
 
 def masktune(task: Task[MaskTuneSettings]) -> Repair:
-    maps = task.train_features.maps
+    """In a map of a few cells nothing can stand out by two deviations, so small images take an earlier block's."""
+    if is_coarse(task.engine.classifier):
+        maps = task.engine.kept_features(task.train.sources, "Finding what it looks at", fine_maps).maps
+    else:
+        maps = task.train_features.maps
+    if flat := int((maps.relu().amax((1, 2)) == maps.relu().amin((1, 2))).sum()):
+        task.engine.tracker.note(f"{flat} of {len(maps)} attribution maps are flat, so those images are left whole.")
 
     def lesson(engine: Engine, trial: MaskTuneSettings) -> Lesson:
         def blacken(pixels: Tensor, row: int) -> Tensor:

@@ -14,6 +14,7 @@ T = TypeVar("T")
 
 
 def as_tuple(value: Any) -> tuple[Any, ...]:
+    value = value.tolist() if hasattr(value, "tolist") else value
     return tuple(value) if isinstance(value, list | tuple | range) else (value,)
 
 

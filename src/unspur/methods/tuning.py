@@ -49,7 +49,7 @@ def best_network(
     def consider(values: dict[str, Any], passes: float, network: Classifier) -> None:
         key = values | {"passes": round(passes, 3)}
         logits = Engine(network, device, tracker).features(task.val.sources, None).logits
-        (score,) = best.offer(logits[None], [(key, dict(network.network.state_dict()))])
+        (score,) = best.offer(logits[None], [(key, network.weights())])
         tried[str(key)] = key | {"score": score}
         tracker.journal.write("best", {"tried": tried, "best": best.state_dict()})
 
@@ -68,11 +68,10 @@ def best_network(
                     raise
                 tracker.note(f"Trial {number} of {len(task.trials)} diverged, and was stopped there.")
 
-    (key, weights), classifier = best.choice, (origin or task.untrained()).copy()
-    classifier.network.load_state_dict(weights)
+    key, weights = best.choice
     rule = f"the checkpoint with the best {'worst-group' if by_group else 'plain'} accuracy on validation"
     return Repair(
-        classifier=classifier,
+        classifier=(origin or task.untrained()).with_weights(weights),
         held_out=best.cross_validated,
         rule=rule if len(tried) > 1 else "the last checkpoint",
         record={"network": {"best": key, "tried": list(tried.values())}},

@@ -87,11 +87,23 @@ class Classifier:
             leaf = tap.run(self.network, self._laid_out(images))
         return self.head(embeddings()), leaf
 
+    def weights(self, head: bool = True) -> dict[str, Any]:
+        heads = () if head else tuple(f"{name}." for name in self.anatomy.head)
+        return {name: tensor for name, tensor in self.network.state_dict().items() if not name.startswith(heads)}
+
+    def with_weights(self, weights: dict[str, Any]) -> "Classifier":
+        """Those that are not given stay."""
+        changed = self.copy()
+        state = changed.network.state_dict()  # it carries the layers' versions, which some need in order to load
+        state.update(weights)
+        changed.network.load_state_dict(state)
+        return changed
+
     def fingerprint(self, head: bool = True) -> str:
         """A hash of the weights."""
-        hashed, heads = hashlib.sha256(), tuple(f"{name}." for name in self.anatomy.head)
-        for name, tensor in self.network.state_dict().items():
-            if isinstance(tensor, Tensor) and (head or not name.startswith(heads)):
+        hashed = hashlib.sha256()
+        for tensor in self.weights(head).values():
+            if isinstance(tensor, Tensor):
                 hashed.update(tensor.detach().cpu().flatten().contiguous().view(torch.uint8).numpy().data)
         return hashed.hexdigest()
 

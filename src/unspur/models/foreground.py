@@ -7,8 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from unspur.downloads import fetching
 from unspur.errors import InputError, first_line
-from unspur.models.hub import fetching
 
 NAME = "vit_small_patch14_dinov2.lvd142m"
 _PATCH = 14

@@ -37,11 +37,7 @@ def _published_name(start: Classifier) -> str:
 def _with_backbone(start: Classifier, source: files.ModelLike) -> Classifier:
     """The result keeps the starting model's layers and preprocessing, so that it can stand in for it."""
     fresh = files.load(source, image_size=start.preprocessing.size).with_new_classes(start.names)
-    heads, restarted = tuple(f"{name}." for name in start.anatomy.head), start.copy()
-    own = {name: tensor for name, tensor in start.network.state_dict().items() if name.startswith(heads)}
-    theirs = {name: tensor for name, tensor in fresh.network.state_dict().items() if not name.startswith(heads)}
-    try:
-        restarted.network.load_state_dict(theirs | own)
-    except RuntimeError as error:
-        raise InputError(f"The pretrained {fresh.architecture} has other layers than this model.") from error
-    return replace(restarted, history=fresh.history)
+    theirs, own = fresh.weights(head=False), start.weights(head=False)
+    if theirs.keys() != own.keys() or any(theirs[name].shape != own[name].shape for name in own):
+        raise InputError(f"The pretrained {fresh.architecture} has other layers than this model.")
+    return replace(start.with_weights(theirs), history=fresh.history)

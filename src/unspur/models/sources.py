@@ -14,10 +14,10 @@ from huggingface_hub import hf_hub_download
 from torch import nn
 
 from unspur.data.history import History
+from unspur.downloads import fetching
 from unspur.errors import InputError, first_line, listing
 from unspur.models import stamps
 from unspur.models.checkpoints import fill, read_weights
-from unspur.models.hub import fetching
 from unspur.models.libraries import (
     CONFIG,
     WEIGHTS,

@@ -38,10 +38,10 @@ def conclusion(result: "CompareResult") -> str:
     leader, before = result.leader, 100 * (result.any_run.measure("worst", "before") or 0)
     scores = f"{_percent(leader.spread('worst'))}%, against {before:.1f}% for the starting model"
     return {
-        "ship": f"{leader.title} does best in the worst group: {scores}.",
+        "ship": f"{leader.title} does best in the worst group, of those that always gain: {scores}.",
         "unverified": f"Unverified, as too few held-out images have groups. By class, {leader.title} leads: {scores}.",
-        "original kept": f"No method was shown to beat the starting model, which has {before:.1f}% in its worst group.",
-        "do not ship": f"Do not ship any of these yet. {leader.title} leads with {scores}, which could be noise.",
+        "original kept": f"No method beat the starting model with every seed; that has {before:.1f}% in its worst group.",
+        "do not ship": f"Do not ship yet, as no gain is sure with every seed. {leader.title} leads: {scores}.",
     }[leader.advice]
 
 

@@ -6,14 +6,13 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from unspur.dac.attribution import fine_maps, last_block_maps
+from unspur.dac.attribution import readable_maps
 from unspur.data.images import decode
 from unspur.data.rows import Split
 from unspur.engine.runner import Engine
 from unspur.report.pictures import Picture, spotlit
 
 _LOOKED, _SHOWN = 4, 8
-_LEAST_CELLS = 9
 
 
 @dataclass(frozen=True)
@@ -51,17 +50,15 @@ def changes(split: Split, before: Tensor, after: Tensor, old: Engine, new: Engin
             )
             for row, first, second in zip(rows, *lit, strict=True)
         ],
-        fixed=[picture(row, f", was taken for {split.classes[before[row]]}") for row in _spread(fixed, _SHOWN)],
-        broken=[picture(row, f", now taken for {split.classes[after[row]]}") for row in _spread(broken, _SHOWN)],
+        fixed=[picture(row, f"\nwas called {split.classes[before[row]]}") for row in _spread(fixed, _SHOWN)],
+        broken=[picture(row, f"\nnow called {split.classes[after[row]]}") for row in _spread(broken, _SHOWN)],
         fixed_count=len(fixed),
         broken_count=len(broken),
     )
 
 
 def _maps(engine: Engine, split: Split, rows: Tensor) -> Tensor:
-    height, width = engine.classifier.taps.last.grid
-    attribute = last_block_maps if height * width >= _LEAST_CELLS else fine_maps
-    return engine.features([split.sources[row] for row in rows], None, attribute).maps
+    return engine.features([split.sources[row] for row in rows], None, readable_maps).maps
 
 
 def _spread(rows: Tensor, count: int) -> Tensor:

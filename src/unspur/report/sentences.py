@@ -46,10 +46,14 @@ def sizes_of_change(result: "RepairResult") -> list[str]:
         return []
     gains = [("Average accuracy", result.reported.average_gain)]
     gains = [("Worst group", result.evidence.gain), *gains] if result.evidence else gains
-    return [
+    said = [
         f"{name}: {points(gain.value)} points (95% interval {points(gain.low)} to {points(gain.high)})."
         for name, gain in gains
     ]
+    before, after = result.before.train_weighted, result.after.train_weighted
+    if before is not None and after is not None and result.after.grouped:
+        said.append(f"Average accuracy on images mixed as in training: {points(after - before)} points.")
+    return said
 
 
 def choice(result: "RepairResult") -> list[str]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from unspur.dac.attribution import fine_maps, is_coarse
 from unspur.dac.bank import Masks
 from unspur.dac.compose import compose, mean_colour
 from unspur.dac.decomposers import Own
@@ -15,7 +16,6 @@ from unspur.data.rows import Split
 from unspur.engine.runner import Engine, Features
 from unspur.evaluation.groups import fully_tagged
 from unspur.evaluation.scores import margins
-from unspur.models.preprocessing import Preprocessing
 from unspur.report.pictures import Picture, attention, veiled
 
 _EXAMPLES = 3
@@ -60,13 +60,14 @@ def workings(engine: Engine, train: Split, features: Features, masks: Masks) -> 
         examples=examples,
         curves=curves.tolist(),
         knees=knees(curves).tolist(),
-        attention=attention_by_loss(train, features, preprocessing),
+        attention=attention_by_loss(engine, train, features),
         counts=_counts(train, masks.pairs) if fully_tagged(train) else None,
     )
 
 
-def attention_by_loss(train: Split, features: Features, preprocessing: Preprocessing) -> list[list[float]] | None:
+def attention_by_loss(engine: Engine, train: Split, features: Features) -> list[list[float]] | None:
     """The mean attention of a pixel inside and outside the true masks, by the loss's quantile within the class."""
+    preprocessing, coarse = engine.classifier.preprocessing, is_coarse(engine.classifier)
     masked = torch.tensor([row for row, path in enumerate(train.masks) if path], dtype=torch.long)
     margin, ranks = margins(features.logits, train.labels), torch.empty(len(train))
     for label in train.labels.unique():
@@ -75,7 +76,12 @@ def attention_by_loss(train: Split, features: Features, preprocessing: Preproces
     inside, outside, quantiles = list[float](), list[float](), list[int]()
     for rows in masked[:: max(len(masked) // _MOST_MASKS, 1)].split(32) if len(masked) else ():
         objects = Own(train.masks, preprocessing).masks(rows, features.maps, lambda images: images)
-        heat, usable = attention(features.maps[rows], preprocessing.size), is_usable(objects)
+        maps = (
+            engine.features([train.sources[row] for row in rows], None, fine_maps).maps
+            if coarse
+            else features.maps[rows]
+        )
+        heat, usable = attention(maps, preprocessing.size), is_usable(objects)
         for means, part in ((inside, objects), (outside, ~objects)):
             means += ((heat * part).sum((1, 2, 3)) / part.sum((1, 2, 3)))[usable].tolist()
         quantiles += (QUANTILES * ranks[rows][usable]).long().tolist()

@@ -10,6 +10,7 @@ import torch
 from torch import nn
 from torchvision import models
 
+from unspur.downloads import giving_up
 from unspur.errors import InputError, first_line, listing
 from unspur.models.libraries import Opened
 from unspur.models.preprocessing import Preprocessing
@@ -30,7 +31,8 @@ def pretrained(name: str) -> Opened:
     """`name` may choose the weights, as in resnet50.IMAGENET1K_V1."""
     architecture, weights = name.partition(".")[0], _weights(name, "DEFAULT")
     try:
-        network = models.get_model(architecture, weights=weights, progress=False)
+        with giving_up():
+            network = models.get_model(architecture, weights=weights, progress=False)
     except (OSError, RuntimeError) as error:
         raise InputError(f"torchvision's weights for {name} cannot be fetched ({first_line(error)}).") from error
     return Opened(network, "torchvision", architecture, _preprocessing(weights), True, weights.meta["categories"])

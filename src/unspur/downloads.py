@@ -1,5 +1,6 @@
-"""Keeps a missing network from costing a minute, which is how long the hub's client goes on retrying."""
+"""Keeps a missing network from costing minutes: the hub's client goes on retrying, and torchvision waits for ever."""
 
+import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -7,7 +8,7 @@ from huggingface_hub import constants, get_session
 
 from unspur.errors import InputError
 
-_PATIENCE = 4
+_PATIENCE, _STALLED = 4, 15
 
 
 @contextmanager
@@ -25,6 +26,17 @@ def fetching(name: str) -> Iterator[None]:
         raise
     finally:
         constants.HF_HUB_OFFLINE = was_offline
+
+
+@contextmanager
+def giving_up() -> Iterator[None]:
+    """Within the block, a download through urllib fails once it has stalled."""
+    usual = socket.getdefaulttimeout()
+    socket.setdefaulttimeout(usual or _STALLED)
+    try:
+        yield
+    finally:
+        socket.setdefaulttimeout(usual)
 
 
 def _answers() -> bool:
