@@ -8,7 +8,7 @@ def wilson(hits: int, count: int, level: float = 0.95) -> tuple[float, float]:
     """Wilson's score interval for a share. With no images, it is all of 0 to 1."""
     if not count:
         return 0.0, 1.0
-    z = NormalDist().inv_cdf((1 + level) / 2)
+    z = _deviations(level)
     centre = (hits + z * z / 2) / (count + z * z)
     half = z * math.sqrt(hits * (count - hits) / count + z * z / 4) / (count + z * z)
     return centre - half if hits else 0.0, centre + half if hits < count else 1.0
@@ -22,6 +22,17 @@ def gap_interval(first: tuple[int, int], second: tuple[int, int], level: float =
     return gap - math.hypot(share - low, other_high - other), gap + math.hypot(high - share, other - other_low)
 
 
+def paired_interval(gained: int, lost: int, count: int, level: float = 0.95) -> tuple[float, float]:
+    """Bonett and Price's interval for the change in a share, where the same `count` images are scored twice."""
+    up, down = (gained + 1) / (count + 2), (lost + 1) / (count + 2)
+    half = _deviations(level) * math.sqrt((up + down - (up - down) ** 2) / (count + 2))
+    return max(up - down - half, -1.0), min(up - down + half, 1.0)
+
+
 def corrected(level: float, comparisons: int) -> float:
     """Bonferroni's level for each of several intervals, at which all of them hold together at `level`."""
     return 1 - (1 - level) / max(comparisons, 1)
+
+
+def _deviations(level: float) -> float:
+    return NormalDist().inv_cdf((1 + level) / 2)

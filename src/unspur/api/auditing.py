@@ -1,0 +1,162 @@
+"""`audit`: whether a model leans on a shortcut, and where."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import get_args
+
+import torch
+from torch import Tensor
+
+from unspur.api.audit_command import next_command
+from unspur.api.audit_result import AuditResult
+from unspur.api.delivery import describe_data, describe_model
+from unspur.api.guessing import complete_preprocessing
+from unspur.api.matching import check_class_order, match_classes, require_classes
+from unspur.api.output import staged
+from unspur.auditing.findings import Findings
+from unspur.auditing.gaps import judge_attributes
+from unspur.auditing.intervention import intervene
+from unspur.auditing.sampling import subset, to_score, unseen_rows
+from unspur.dac.bank import LooksAt
+from unspur.data.layouts import DataLike, PathLike, read_data
+from unspur.data.masks import check_masks
+from unspur.data.rows import Row, Split
+from unspur.data.splits import Splits
+from unspur.data.survey import survey, typical_size
+from unspur.engine.runner import Engine, pick_device, seeded
+from unspur.errors import InputError
+from unspur.evaluation.scores import Scores, score
+from unspur.models import files
+from unspur.tracker import Tracker
+
+Tags = Callable[[Row], str | None]
+
+
+def audit(
+    data: DataLike,
+    model: files.ModelLike,
+    out: PathLike,
+    *,
+    attributes: Sequence[str] | None = None,
+    looks_at: LooksAt | None = None,
+    checkpoint: PathLike | None = None,
+    classes: Sequence[str] | None = None,
+    image_size: int | tuple[int, int] | None = None,
+    mean: files.Statistic | None = None,
+    std: files.Statistic | None = None,
+    columns: Mapping[str, str] | None = None,
+    seed: int = 0,
+    device: str | None = None,
+    progress: bool = False,
+) -> AuditResult:
+    """Test `model` for a shortcut on images that it has not seen, and save the evidence in the new folder `out`.
+
+    `attributes` names table columns to test in place of `group`. `looks_at` says what the model attends to, "object"
+    or "shortcut". docs/audit.md gives the rules, and docs/reference.md the other options.
+    """
+    names, columns = (
+        list(dict.fromkeys([attributes] if isinstance(attributes, str) else attributes or [])),
+        columns or {},
+    )
+    if looks_at not in (None, *get_args(LooksAt)):
+        raise InputError(f"--looks-at must be object or shortcut, not {looks_at!r}.")
+    if names and "group" in columns:
+        raise InputError("--attributes takes the place of --group-column; list that column among the attributes.")
+    tracker, where, folder = Tracker(progress), pick_device(device), Path(out).expanduser()
+    with staged(folder) as staging, seeded(seed, where):
+        with tracker.stage("checks"):
+            found = read_data(data, {**columns, "group": names[0]} if names else columns)
+            require_classes(found)
+            tags = {name: _column(data, columns, name) for name in names}
+            loaded = files.load(model, checkpoint, classes, image_size, mean, std, found.rows[0].source)
+            classifier, found = match_classes(loaded, found)
+            found = survey(found, tracker)
+            rows = unseen_rows(found, classifier.history, tracker)
+            digests = {row.digest for row in rows}
+            train = [row for row in found.part("train") if row.digest not in digests]
+            if rows:
+                check_masks(rows, tracker)
+                size = typical_size([row.size for row in rows])
+                classifier = complete_preprocessing(classifier, loaded, size, train, where, tracker)
+                if loaded.classifier.classes is None and train:
+                    check_class_order(classifier, train, where, tracker)
+        findings = Findings()
+        if rows:
+            if not tags and any(row.group for row in rows):
+                tags = {columns.get("group", "group"): lambda row: row.group}
+            generator = torch.Generator().manual_seed(seed)
+            findings = _examine(Engine(classifier, where, tracker), rows, train, tags, looks_at, generator)
+        val, test = ([row for row in rows if (row.split == "test") == is_test] for is_test in (False, True))
+        shared = {"checkpoint": checkpoint, "classes": classes, "image_size": image_size, "mean": mean, "std": std}
+        result = AuditResult(
+            out=folder,
+            model=classifier.network,
+            findings=findings,
+            scored_on=" and ".join(name for name, part in (("validation", val), ("test", test)) if part) or None,
+            next_command=next_command(
+                findings, data, model, folder, shared=shared, columns=columns, attributes=names, looks_at=looks_at
+            ),
+            settings=describe_model(model, checkpoint, classifier)
+            | {"attributes": names, "looks_at": looks_at, "device": str(where)},
+            seed=seed,
+            data=describe_data(found, Splits(*(Split.of(part, classifier.names) for part in (train, val, test)))),
+            labels_used={"fitting": "none", "selection": "none", "reporting": _labels_used(findings)},
+            seconds=tracker.seconds,
+            notes=tracker.notes,
+        )
+        result.write(staging)
+    return result
+
+
+def _examine(
+    engine: Engine,
+    rows: list[Row],
+    train: list[Row],
+    attributes: Mapping[str, Tags],
+    looks_at: LooksAt | None,
+    generator: torch.Generator,
+) -> Findings:
+    classes, tracker = engine.classifier.names, engine.tracker
+
+    def tagged(some: list[Row], tags: Tags) -> Split:
+        return Split.of([replace(row, group=tags(row)) for row in some], classes)
+
+    # Each attribute is scored on a sample of its own, which is random within each of its groups.
+    order = torch.randperm(len(rows), generator=generator)
+    samples = {name: to_score(tagged(rows, tags), order) for name, tags in attributes.items()}
+    scored = torch.stack([*samples.values()]).any(0) if samples else to_score(tagged(rows, _untagged), order)
+    if not scored.all():
+        tracker.note(f"{int(scored.sum())} of {len(rows)} unseen images are scored, as the larger groups are sampled.")
+    split = tagged(subset(rows, scored), _untagged)
+    with tracker.stage("scoring"):
+        logits = engine.features(split.sources, "Scoring").logits
+    if not logits.isfinite().all():
+        raise InputError("The model's outputs are not all finite numbers; check its weights, --mean and --std.")
+
+    def by_group(tags: Tags, sample: Tensor) -> Scores:
+        return score(tagged(subset(rows, sample), tags), logits[sample[scored]].argmax(1), tagged(train, tags))
+
+    gaps = judge_attributes({name: by_group(tags, samples[name]) for name, tags in attributes.items()})
+    findings = Findings(by_group(_untagged, scored), gaps)
+    if engine.classifier.anatomy.taps is None:
+        tracker.note("No gradient leads from the model's last layer back to the image, so no parts are swapped.")
+        return findings
+    with tracker.stage("intervention"):
+        return replace(findings, intervention=intervene(engine, split, logits, looks_at, generator))
+
+
+def _column(data: DataLike, columns: Mapping[str, str], name: str) -> Tags:
+    values = {row.source: row.group for row in read_data(data, {**columns, "group": name}).rows}
+    return lambda row: values[row.source]
+
+
+def _untagged(row: Row) -> None:
+    return None
+
+
+def _labels_used(findings: Findings) -> str:
+    if findings.by_class is None:
+        return "none"
+    masks = findings.intervention is not None and findings.intervention.anchor == "masks"
+    return "the unseen images' classes" + " and groups" * bool(findings.attributes) + " and masks" * masks
