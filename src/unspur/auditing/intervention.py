@@ -24,8 +24,8 @@ from unspur.evaluation.scores import margins
 LEAST_EFFECT = 0.15
 SLIGHT_EFFECT = 0.05
 LEAST_IMAGES = 40
-_DECISIVE = 0.4
 _LOOKED_AT = 0.3
+_LEAST_FOR_FOCUS = 4 * SPOT  # of a smaller object, one spot is a fair part and may well decide
 _BATCH, _TEACHING = 16, 64
 
 Anchor = Literal["masks", "foreground", "attention"]
@@ -165,11 +165,11 @@ class _Trial:
             return ruling("firm errors", swaps[0])
         # What remains is a shortcut inside the mask, or one with no place. Either may as well be the class itself.
         swaps.append(swapper.colour())
-        if sways(swaps[-1]):
+        if not is_idle(swaps[-1]):
             return ruling("colour", swaps[-1])
-        if objects.float().mean() > 4 * SPOT:
+        if objects.float().mean() > _LEAST_FOR_FOCUS:
             swaps.append(swapper.within("focus", strongest(sample.heat, SPOT)))
-            if swaps[-1].interval[0] > _DECISIVE:
+            if sways(swaps[-1]):
                 return ruling("small focus", swaps[-1])
         return ruling("object", swaps[0])
 

@@ -31,7 +31,7 @@ _BASES: dict[Basis, str] = {
     "no edge": "the answer follows {region}, but that shows the class as the object does, so it may be more of it",
     "unclear": "swapping {region} changes too few answers to show a shortcut, and does not rule one out",
     "small focus": "one small spot decides the answer, and it may be the object's telling feature or a mark on it",
-    "colour": "the answer follows {region}, which may belong to the class or be a shortcut",
+    "colour": "the answer may follow {region}, which can belong to the class or be a shortcut",
     "firm errors": "the surroundings do not sway the model, but its firm errors suggest a shortcut or wrong labels",
 }
 
