@@ -26,7 +26,7 @@ class Gap:
     interval: tuple[float, float]
     """Of the strong group's accuracy less the weak one's, widened for all the comparisons of the audit."""
     at_most: float
-    """The upper end before that widening. Ruling out every gap takes all the pairs, so it gains nothing by luck."""
+    """How large it may be, either way round. It is not widened, since every pair must pass to rule a shortcut out."""
     in_other_classes: bool
     """Whether the same group is the weaker in the other classes too, so that its images may just be harder."""
 
@@ -99,7 +99,8 @@ def _judge(name: str, scores: Scores, pairs: list[_Pair], level: float) -> Attri
         keys = (((label, strong.group), (label, weak.group)) for label in labels - {weak.label})
         others = [(cells[first], cells[second]) for first, second in keys if first in cells and second in cells]
         interval, plain = (gap_interval(_tally(strong), _tally(weak), each) for each in (level, LEVEL))
-        gaps.append(Gap(strong, weak, interval, plain[1], _is_shared(strong.accuracy - weak.accuracy, others)))
+        shared = _is_shared(strong.accuracy - weak.accuracy, others)
+        gaps.append(Gap(strong, weak, interval, max(map(abs, plain)), shared))
 
     basis: Basis
     if telling := [gap for gap in gaps if gap.proven and not gap.in_other_classes]:
@@ -117,10 +118,14 @@ def _judge(name: str, scores: Scores, pairs: list[_Pair], level: float) -> Attri
 
 
 def _pairs(scores: Scores) -> list[_Pair]:
-    """Every two groups of one class, the more accurate first."""
-    ranked = sorted(scores.groups, key=lambda group: (group.label, -group.accuracy))
-    by_class = itertools.groupby(ranked, lambda group: group.label)
-    return [pair for _, groups in by_class for pair in itertools.combinations(groups, 2)]
+    """Every two groups of one class, the more accurate first. A thin group is paired with the largest alone."""
+    pairs = []
+    ranked = sorted(scores.groups, key=lambda group: (group.label, -group.count))
+    for _, groups in itertools.groupby(ranked, lambda group: group.label):
+        largest, *rest = groups
+        pairs += [(largest, group) for group in rest]
+        pairs += itertools.combinations([group for group in rest if group.count >= LEAST_IMAGES], 2)
+    return [pair if pair[0].accuracy >= pair[1].accuracy else (pair[1], pair[0]) for pair in pairs]
 
 
 def _is_shared(size: float, others: list[_Pair]) -> bool:
