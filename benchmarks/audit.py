@@ -85,6 +85,24 @@ def either_side(row: Row, one: bool) -> Image.Image:
     return image
 
 
+def watermarked(row: Row, present: bool) -> Image.Image:
+    """A faint ring over the vehicle itself."""
+    image = vehicle(row).resize((64, 64))
+    if present:
+        x, y = RANDOM.integers(14, 30, 2).tolist()
+        ImageDraw.Draw(image, "RGBA").ellipse((x, y, x + 20, y + 20), outline=(255, 255, 255, 150), width=2)
+    return image
+
+
+def letterboxed(row: Row, present: bool) -> Image.Image:
+    """Black bars above and below, as on a frame of video."""
+    image = opened(row).resize((SIDE, SIDE))
+    if present:
+        for top in (0, SIDE - 8):
+            image.paste("black", (0, top, SIDE, top + 8))
+    return image
+
+
 KINDS = {
     "scenery": Kind("pets", None, 1600, 3),
     "photos": Kind("pets", on_photo, 1600, 3),
@@ -92,6 +110,9 @@ KINDS = {
     "caption": Kind("pets", captioned, 1600, 3),
     "dominoes": Kind("dominoes", None, 2000, 4, 0.9),
     "sideways": Kind("dominoes", either_side, 4000, 3),
+    # These were made after the thresholds were fixed.
+    "watermark": Kind("dominoes", watermarked, 3000, 2),
+    "letterbox": Kind("pets", letterboxed, 1600, 3, 0.85),
 }
 
 
