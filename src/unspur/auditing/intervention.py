@@ -21,10 +21,12 @@ from unspur.errors import InputError
 from unspur.evaluation.inference import detect
 from unspur.evaluation.scores import margins
 
-LEAST_EFFECT = 0.15
+LEAST_EFFECT = 0.1
+MOST_UNSEEN_EFFECT = 0.15
 SLIGHT_EFFECT = 0.05
 LEAST_IMAGES = 40
 _LOOKED_AT = 0.3
+_PROMINENT = 1.5
 _LEAST_FOR_FOCUS = 4 * SPOT  # of a smaller object, one spot is a fair part and may well decide
 _BATCH, _TEACHING = 16, 64
 
@@ -49,8 +51,8 @@ _MARGINS: dict[Anchor, float] = {"masks": 0.02, "foreground": 0.08, "attention":
 class Looks:
     """Where the model's attention falls, on average."""
 
-    peak: tuple[float, float]
-    """The highest point of the mean map, down and across, each from 0 to 1."""
+    peak: tuple[float, float] | None
+    """The highest point of the mean map, down and across, each from 0 to 1. None if it hardly stands out."""
     on_object: float | None = None
     object_area: float | None = None
 
@@ -104,7 +106,7 @@ def sways(swap: Swap) -> bool:
 
 def is_idle(swap: Swap) -> bool:
     low, high = swap.interval
-    return low < SLIGHT_EFFECT and max(high, swap.class_low) < LEAST_EFFECT
+    return low < SLIGHT_EFFECT and max(high, swap.class_low) < MOST_UNSEEN_EFFECT
 
 
 class _Trial:
@@ -193,7 +195,8 @@ class _Trial:
         heat = self._sample.heat
         height, width = heat.shape[2:]
         down, across = divmod(int(heat.mean(0).argmax()), width)
-        peak = (down + 0.5) / height, (across + 0.5) / width
+        stands_out = heat.mean(0).max() > _PROMINENT * heat.mean()
+        peak = ((down + 0.5) / height, (across + 0.5) / width) if stands_out else None
         if objects is None:
             return Looks(peak)
         return Looks(peak, float((heat * objects).sum() / heat.sum().clamp_min(1e-12)), float(objects.float().mean()))

@@ -70,9 +70,11 @@ def where_it_looks(findings: Findings) -> str | None:
     if findings.intervention is None:
         return None
     looks = findings.intervention.looks
-    row, column = (int(3 * position) for position in looks.peak)
-    place = " ".join(filter(None, (("top", "", "bottom")[row], ("left", "", "right")[column]))) or "centre"
-    peak = f"Averaged over the images, the model looks hardest at the {place}."
+    peak = "The model has no one place in the image that it usually looks at."
+    if looks.peak:
+        row, column = (int(3 * position) for position in looks.peak)
+        place = " ".join(filter(None, (("top", "", "bottom")[row], ("left", "", "right")[column]))) or "centre"
+        peak = f"Averaged over the images, the model looks hardest at the {place}."
     if looks.on_object is None:
         return peak
     share = f"{looks.on_object:.0%} of the model's attention is on the object"
