@@ -30,7 +30,7 @@ from unspur.data.rows import Data, Row, Split
 from unspur.errors import InputError
 from unspur.evaluation.intervals import gap_interval, paired_interval, wilson
 from unspur.evaluation.scores import score
-from unspur.terminal_audit import show_audit
+from unspur.terminal import show_audit
 from unspur.tracker import Tracker
 
 tallies = st.integers(1, 500).flatmap(lambda count: st.tuples(st.integers(0, count), st.just(count)))
@@ -284,8 +284,11 @@ def test_swaps_find_a_shortcut_that_no_held_out_image_contradicts(run, skewed, h
     assert (result.verdict, result.findings.ground, result.scores.plain) == ("shortcut", "intervention", 1)
     assert result.at_risk > 0.9
     example = result.examples[0]
-    image, swapped, region = (np.asarray(each) for each in (example.image, example.swapped, example.region))
+    image, swapped, region = (
+        each.movedim(0, 2).squeeze().numpy() for each in (example.image, example.swapped, example.region)
+    )
     assert example.before != example.after
+    assert f"Now says {example.after}" in result._repr_html_()
     assert (image == np.asarray(Image.open(example.source))).all()
     assert (image == swapped)[region == 0].all()
     assert (image != swapped)[region > 0].mean() > 0.9

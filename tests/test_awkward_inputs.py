@@ -45,7 +45,7 @@ def test_numbered_classes_are_asked_about_and_never_shifted(rows, table, start, 
     assert unspur.evaluate(numbered, module, classes=order).scores.plain == unspur.evaluate(table, start).scores.plain
 
 
-@pytest.mark.parametrize("name", ["train", "repair", "compare", "evaluate", "predict"])
+@pytest.mark.parametrize("name", ["train", "audit", "repair", "compare", "evaluate", "predict"])
 def test_broken_images_are_named_together_or_skipped_and_listed(rows, start, tmp_path, command, name):
     Image.open(rows[0]["path"]).save(tmp_path / "cut.jpg")
     (tmp_path / "cut.jpg").write_bytes((tmp_path / "cut.jpg").read_bytes()[:-200])
@@ -54,6 +54,7 @@ def test_broken_images_are_named_together_or_skipped_and_listed(rows, start, tmp
     table = write_table(tmp_path / "t.csv", [*rows, *(rows[-1] | {"path": path} for path in broken)])
     out = ["--out", tmp_path / "out"]
     own = {"train": [*out, "--epochs", 1], "repair": [*out, "--method", "dfr"], "evaluate": ["--json"], "predict": []}
+    own["audit"] = out
     arguments = [name, table, "--model", start, *own.get(name, [*out, "--methods", "dfr", "--seeds", 1])]
 
     status, _, errors = command(*arguments)
@@ -75,6 +76,7 @@ def test_a_patient_or_an_image_in_two_splits_is_kept_out_of_the_scores(rows, sta
     listed[-1]["patient"], listed[-2]["path"] = 0, shutil.copy(rows[400]["path"], tmp_path / "copy.png")
     table = write_table(tmp_path / "t.csv", listed, ("path", "label", "group", "split", "patient"))
     assert unspur.evaluate(table, start, columns={"id": "patient"}).scores.count == 178
+    assert unspur.audit(table, start, tmp_path / "audit", columns={"id": "patient"}).scores.count == 358
     compared = unspur.compare(table, start, tmp_path / "out", methods=["dfr"], seeds=1, columns={"id": "patient"})
     assert compared.any_run.record["after"]["count"] == 178
 

@@ -99,6 +99,23 @@ def test_a_comparisons_page_and_tables_keep_names_as_text(browse, odd, start, tm
     assert latex in (tmp_path / "table.tex").read_text("utf-8")
 
 
+def test_an_audits_page_keeps_names_as_text_and_its_verdict_can_fail_a_build(browse, odd, start, tmp_path, command):
+    arguments = ["audit", odd, "--model", start, "--classes", ",".join(NAMES), "--attributes", "group", "--out"]
+    status, printed, _ = command(*arguments, tmp_path / "gate", "--fail-on", "shortcut")
+    text = browse(tmp_path / "gate/report.html")
+    assert (status, text.startswith("Shortcut: ")) == (3, True)
+    for part in (*NAMES, "Where it looks", "at risk", "unspur repair"):
+        assert part in text
+    assert "unspur repair" in printed
+
+
+@pytest.mark.parametrize(("gate", "expected"), [([], 0), (["--fail-on", "shortcut"], 0), (["--fail-on", "doubt"], 3)])
+def test_an_audit_that_cannot_tell_fails_only_the_strict_gate(browse, rows, start, tmp_path, command, gate, expected):
+    seen = write_table(tmp_path / "t.csv", rows[:60])
+    assert command("audit", seen, "--model", start, "--out", tmp_path / "out", *gate)[0] == expected
+    assert browse(tmp_path / "out/report.html").startswith("Cannot tell")
+
+
 def test_predictions_keep_names_as_text(result, odd, command):
     _, printed, _ = command("predict", odd, "--model", result.out / "model")
     assert {line["prediction"] for line in csv.DictReader(io.StringIO(printed))} == {NAMES[0], "'=1+1", NAMES[2]}

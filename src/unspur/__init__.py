@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 from unspur.errors import InputError
 
 if TYPE_CHECKING:
+    from unspur.api.audit_result import AuditResult
+    from unspur.api.auditing import audit
     from unspur.api.building import dominoes
     from unspur.api.comparing import compare
     from unspur.api.demonstration import demo
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
     from unspur.methods.dac_settings import DacSettings
 
 __all__ = [
+    "AuditResult",
     "CompareResult",
     "DacSettings",
     "Evaluation",
@@ -27,6 +30,7 @@ __all__ = [
     "RepairResult",
     "Scores",
     "TrainResult",
+    "audit",
     "compare",
     "demo",
     "dominoes",
@@ -39,6 +43,7 @@ __all__ = [
 
 # Each name is imported on first use: torch takes seconds to load, and `unspur --help` should not wait for it.
 _HOMES = {
+    "AuditResult": "api.audit_result",
     "CompareResult": "api.standings",
     "DacSettings": "methods.dac_settings",
     "Evaluation": "api.results",
@@ -46,6 +51,7 @@ _HOMES = {
     "RepairResult": "api.results",
     "Scores": "evaluation.scores",
     "TrainResult": "api.results",
+    "audit": "api.auditing",
     "compare": "api.comparing",
     "demo": "api.demonstration",
     "dominoes": "api.building",

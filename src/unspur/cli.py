@@ -91,6 +91,39 @@ def train(
 
 
 @app.command()
+def audit(
+    data: Data,
+    model: Model,
+    out: Annotated[Path, Option(help="A new or empty folder for the report.")],
+    attributes: Annotated[str | None, Option(metavar="A,B,...", help="Columns to test, in place of group.")] = None,
+    looks_at: LooksAt = None,
+    fail_on: Annotated[
+        Literal["shortcut", "doubt"] | None,
+        Option(help="Exit with status 3 on a shortcut, or with doubt also if it cannot tell."),
+    ] = None,
+    mask_column: Column = None,
+    seed: Seed = 0,
+    checkpoint: Checkpoint = None,
+    classes: Classes = None,
+    image_size: ImageSize = None,
+    mean: Mean = None,
+    std: Std = None,
+    path_column: Column = None,
+    label_column: Column = None,
+    group_column: Column = None,
+    split_column: Column = None,
+    id_column: IdColumn = None,
+    skip_unreadable: Skip = False,
+    device: Device = None,
+) -> None:
+    """Test whether a model leans on a shortcut, and show where."""
+    result = unspur.audit(**_arguments(locals() | {"fail_on": None}))
+    terminal.show_audit(result)
+    if (fail_on and result.verdict == "shortcut") or (fail_on == "doubt" and result.verdict == "cannot tell"):
+        raise typer.Exit(3)
+
+
+@app.command()
 def repair(
     data: Data,
     model: Model,
@@ -234,7 +267,7 @@ def _arguments(options: dict[str, Any]) -> dict[str, Any]:
     """A command's options as its function's arguments. Those not given keep the function's defaults."""
     given = {name: value for name, value in options.items() if value is not None}
     columns = {name.removesuffix("_column"): given.pop(name) for name in list(given) if name.endswith("_column")}
-    for name in given.keys() & {"classes", "methods"}:
+    for name in given.keys() & {"classes", "methods", "attributes"}:
         given[name] = [each.strip() for each in given[name].split(",")]
     if "settings" in given:
         given["settings"] = dict(map(_setting, given["settings"]))

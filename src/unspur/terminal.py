@@ -18,6 +18,7 @@ from unspur.report.sentences import percent
 from unspur.spreadsheet import as_text
 
 if TYPE_CHECKING:
+    from unspur.api.audit_result import AuditResult
     from unspur.api.results import Comparison, Predictions, RepairResult, TrainResult
     from unspur.api.standings import CompareResult
     from unspur.evaluation.scores import Scores
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
 class MessageFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         prefix = {logging.WARNING: "Note: ", logging.ERROR: "Error: "}.get(record.levelno, "")
-        return prefix + printable(record.getMessage())
+        return prefix + _printable(record.getMessage())
 
 
 def show_scores(title: str, columns: Mapping[str, "Scores"]) -> None:
@@ -40,7 +41,7 @@ def show_scores(title: str, columns: Mapping[str, "Scores"]) -> None:
     for heading in ("Images", *columns):
         table.add_column(heading, justify="right")
     for same in zip(*(each.groups for each in scores), strict=True):
-        names = printable(same[0].label), printable(same[0].group or "")
+        names = _printable(same[0].label), _printable(same[0].group or "")
         table.add_row(*names, str(same[0].count), *(percent(each.accuracy) for each in same))
     table.add_section()
     table.add_row(f"Worst {kind}", "", "", *(percent(each.worst.accuracy) for each in scores), style="bold")
@@ -50,17 +51,32 @@ def show_scores(title: str, columns: Mapping[str, "Scores"]) -> None:
     print(f"\nAccuracy on {title}")
     Console(markup=False, emoji=False, highlight=False).print(table)
     if first.missing:
-        say("No images, and so no score: " + ", ".join(" / ".join(filter(None, pair)) for pair in first.missing) + ".")
+        _say("No images, and so no score: " + ", ".join(" / ".join(filter(None, pair)) for pair in first.missing) + ".")
     if first.ungrouped:
-        say(f"{first.ungrouped} images have no group, and count in the plain average alone.")
+        _say(f"{first.ungrouped} images have no group, and count in the plain average alone.")
     if thin := sorted((each for each in last.groups if each.thin), key=lambda each: each.accuracy):
         ranges = ("{} ({:.0%} to {:.0%})".format(each.name, *each.interval) for each in thin)
-        say(f"Too few images to trust, as the 95% intervals show: {listing(ranges, 4)}.")
+        _say(f"Too few images to trust, as the 95% intervals show: {listing(ranges, 4)}.")
 
 
 def show_training(result: "TrainResult") -> None:
     if result.scores:
         show_scores(f"{result.scored_on} images", {"Accuracy": result.scores})
+    show_saved(result.out)
+
+
+def show_audit(result: "AuditResult") -> None:
+    attributes = result.findings.attributes
+    for attribute in attributes:
+        # A name's repr holds no control codes.
+        show_scores(f"{result.scored_on} images, by {attribute.name!r}", {"Accuracy": attribute.scores})
+    if result.scores and not attributes:
+        show_scores(f"{result.scored_on} images", {"Accuracy": result.scores})
+    _say("")
+    for sentence in filter(None, (result.conclusion, *result.evidence, result.where_it_looks, result.what_is_at_risk)):
+        _say(sentence)
+    _say(result.advice)
+    _say(f"  {result.next_command}")
     show_saved(result.out)
 
 
@@ -70,11 +86,11 @@ def show_repair(result: "RepairResult") -> None:
         _show_comparison(result.evidence)
     if compared := result.selection.get("cross_validated"):
         scores = ", ".join(f"{name} {percent(each['worst_group'])}" for name, each in compared.items())
-        say(f"Cross-validated worst {'inferred ' * result.selection['groups_inferred']}group: {scores}.")
+        _say(f"Cross-validated worst {'inferred ' * result.selection['groups_inferred']}group: {scores}.")
     for part in (sentences.choice, sentences.assumptions, sentences.sizes_of_change):
         for sentence in part(result):
-            say(sentence)
-    say(sentences.conclusion(result))
+            _say(sentence)
+    _say(sentences.conclusion(result))
     show_saved(result.out)
 
 
@@ -85,13 +101,13 @@ def show_standings(result: "CompareResult") -> None:
     for line in comparison.cells(result):
         table.add_row(*line)
     Console(markup=False, emoji=False, highlight=False).print(table)
-    say(comparison.caption(result))
-    say(comparison.conclusion(result))
+    _say(comparison.caption(result))
+    _say(comparison.conclusion(result))
     show_saved(result.out)
 
 
 def show_saved(out: Path) -> None:
-    say(f"Saved in {out}" + (f"; the report is {out / 'report.html'}" if (out / "report.html").exists() else ""))
+    _say(f"Saved in {out}" + (f"; the report is {out / 'report.html'}" if (out / "report.html").exists() else ""))
 
 
 def write_predictions(predictions: "Predictions") -> None:
@@ -106,9 +122,9 @@ def _show_comparison(scores: "Comparison") -> None:
     show_scores(title, scores.columns)
 
 
-def say(text: str) -> None:
-    print(printable(text))
+def _say(text: str) -> None:
+    print(_printable(text))
 
 
-def printable(text: str) -> str:
+def _printable(text: str) -> str:
     return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)

@@ -40,7 +40,8 @@ def next_command(
     words = ["unspur", command, _path(data, "DATA")]
     for name, value in options.items():
         if value is not None:
-            words += ["--" + name.replace("_", "-"), _text(value, "x" if name == "image_size" else ",")]
+            words.append("--" + name.replace("_", "-"))
+            words += [] if value is True else [_text(value, "x" if name == "image_size" else ",")]
     return shlex.join(words)
 
 

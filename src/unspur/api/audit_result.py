@@ -1,20 +1,25 @@
 """What `audit` returns, and how it is written as results.json."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from unspur.api.results import _Saved
+from unspur.api.results import Saved
 from unspur.auditing import Verdict, wording
 from unspur.auditing.findings import Findings
 from unspur.auditing.gaps import scores_with_intervals
 from unspur.auditing.swaps import Example
 from unspur.evaluation.scores import Scores
+from unspur.report.frames import scores_frame
+from unspur.report.pages import fragment
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 
 @dataclass(frozen=True, kw_only=True)
-class AuditResult(_Saved):
-    """`model` is a copy of the audited model. An audit saves none."""
-
+class AuditResult(Saved):
+    seed: int
+    labels_used: dict[str, str]
     findings: Findings = field(repr=False)
     scored_on: str | None
     next_command: str
@@ -58,10 +63,18 @@ class AuditResult(_Saved):
         """The sentence that leads up to `next_command`."""
         return wording.advice(self.findings)
 
+    def to_frame(self) -> "DataFrame":
+        return scores_frame({"accuracy": self.scores} if self.scores else {})
+
+    def _repr_html_(self) -> str:
+        return fragment("audit", self)
+
     def to_dict(self) -> dict[str, Any]:
         findings, sentences = self.findings, ("conclusion", "evidence", "where_it_looks", "what_is_at_risk", "advice")
         return {
             "command": "audit",
+            "seed": self.seed,
+            "labels_used": self.labels_used,
             "verdict": self.verdict,
             "ground": findings.ground,
             "at_risk": self.at_risk,

@@ -1,9 +1,9 @@
 """`audit`: whether a model leans on a shortcut, and where."""
 
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import get_args
 
 import torch
 from torch import Tensor
@@ -18,7 +18,7 @@ from unspur.auditing.findings import Findings
 from unspur.auditing.gaps import judge_attributes
 from unspur.auditing.intervention import intervene
 from unspur.auditing.sampling import subset, to_score, unseen_rows
-from unspur.dac.bank import LooksAt
+from unspur.dac.bank import LooksAt, check_reading
 from unspur.data.layouts import DataLike, PathLike, read_data
 from unspur.data.masks import check_masks
 from unspur.data.rows import Row, Split
@@ -28,6 +28,7 @@ from unspur.engine.runner import Engine, pick_device, seeded
 from unspur.errors import InputError
 from unspur.evaluation.scores import Scores, score
 from unspur.models import files
+from unspur.report.pages import write_page
 from unspur.tracker import Tracker
 
 Tags = Callable[[Row], str | None]
@@ -46,6 +47,7 @@ def audit(
     mean: files.Statistic | None = None,
     std: files.Statistic | None = None,
     columns: Mapping[str, str] | None = None,
+    skip_unreadable: bool = False,
     seed: int = 0,
     device: str | None = None,
     progress: bool = False,
@@ -59,19 +61,19 @@ def audit(
         list(dict.fromkeys([attributes] if isinstance(attributes, str) else attributes or [])),
         columns or {},
     )
-    if looks_at not in (None, *get_args(LooksAt)):
-        raise InputError(f"--looks-at must be object or shortcut, not {looks_at!r}.")
+    check_reading(looks_at)
+    seed = operator.index(seed)
     if names and "group" in columns:
         raise InputError("--attributes takes the place of --group-column; list that column among the attributes.")
     tracker, where, folder = Tracker(progress), pick_device(device), Path(out).expanduser()
     with staged(folder) as staging, seeded(seed, where):
         with tracker.stage("checks"):
-            found = read_data(data, {**columns, "group": names[0]} if names else columns)
+            found = read_data(data, {**columns, "group": names[0]} if names else columns, None, skip_unreadable)
             require_classes(found)
             tags = {name: _column(data, columns, name) for name in names}
             loaded = files.load(model, checkpoint, classes, image_size, mean, std, found.rows[0].source)
             classifier, found = match_classes(loaded, found)
-            found = survey(found, tracker)
+            found = survey(found, tracker, skip_unreadable)
             rows = unseen_rows(found, classifier.history, tracker)
             digests = {row.digest for row in rows}
             train = [row for row in found.part("train") if row.digest not in digests]
@@ -89,9 +91,9 @@ def audit(
             findings = _examine(Engine(classifier, where, tracker), rows, train, tags, looks_at, generator)
         val, test = ([row for row in rows if (row.split == "test") == is_test] for is_test in (False, True))
         shared = {"checkpoint": checkpoint, "classes": classes, "image_size": image_size, "mean": mean, "std": std}
+        shared |= {"skip_unreadable": skip_unreadable or None}
         result = AuditResult(
             out=folder,
-            model=classifier.network,
             findings=findings,
             scored_on=" and ".join(name for name, part in (("validation", val), ("test", test)) if part) or None,
             next_command=next_command(
@@ -100,11 +102,12 @@ def audit(
             settings=describe_model(model, checkpoint, classifier)
             | {"attributes": names, "looks_at": looks_at, "device": str(where)},
             seed=seed,
-            data=describe_data(found, Splits(*(Split.of(part, classifier.names) for part in (train, val, test)))),
+            data=describe_data(found, Splits(*(Split.of(part, classifier.names) for part in (train, val, test, val)))),
             labels_used={"fitting": "none", "selection": "none", "reporting": _labels_used(findings)},
             seconds=tracker.seconds,
             notes=tracker.notes,
         )
+        write_page("audit", result, staging)
         result.write(staging)
     return result
 

@@ -4,9 +4,9 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
-from unspur.dac.bank import LooksAt
+from unspur.dac.bank import LooksAt, check_reading
 from unspur.data.layouts import DataLike, PathLike
 from unspur.errors import InputError, listing
 from unspur.methods.presets import preset_named
@@ -75,8 +75,7 @@ def plan(
     """
     if unknown := [name for name in methods if name not in METHODS]:
         raise InputError(f"There is no method {unknown[0]!r}; choose among {listing(METHODS, 30)}.")
-    if looks_at not in (None, *get_args(LooksAt)):
-        raise InputError(f"--looks-at must be object or shortcut, not {looks_at!r}.")
+    check_reading(looks_at)
     for option, given in {"--looks-at": looks_at, "--mask-column": (columns or {}).get("mask")}.items():
         if given and not any(METHODS[name].composes for name in methods):
             raise InputError(f"{listing(methods)} makes no composites, so leave out {option}.")

@@ -52,6 +52,11 @@ class Findings:
         return deciding.verdict if deciding else "cannot tell"
 
     @property
+    def shows_swaps(self) -> bool:
+        """Beside a verdict from groups, swaps that settle nothing would only mislead: their object may be wrong."""
+        return self.intervention is not None and (self.ground != "groups" or self.intervention.verdict != "cannot tell")
+
+    @property
     def at_risk(self) -> float | None:
         """The accuracy, from 0 to 1, that is lost where the shortcut points the wrong way. None unless one is found."""
         if self.verdict != "shortcut":

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
 from unspur.auditing import LEVEL, Verdict
-from unspur.evaluation.intervals import corrected, gap_interval, wilson
+from unspur.evaluation.intervals import corrected, gap_interval
 from unspur.evaluation.scores import GroupScore, Scores
 
 LEAST_GAP = 0.05
@@ -75,12 +75,8 @@ class AttributeFinding:
         return own | scores_with_intervals(self.scores) | {"gaps": [gap.to_dict() for gap in self.gaps]}
 
 
-def accuracy_interval(group: GroupScore) -> tuple[float, float]:
-    return wilson(*_tally(group), LEVEL)
-
-
 def scores_with_intervals(scores: Scores) -> dict[str, Any]:
-    groups = [asdict(group) | {"interval": list(accuracy_interval(group))} for group in scores.groups]
+    groups = [asdict(group) | {"interval": list(group.interval)} for group in scores.groups]
     return scores.to_dict() | {"groups": groups}
 
 

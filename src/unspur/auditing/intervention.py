@@ -8,10 +8,10 @@ from torch import Tensor
 
 from unspur.auditing import Verdict
 from unspur.auditing.anchor import ObjectCheck, check_object
-from unspur.auditing.regions import SPOT, attention, grown, strongest, whole
+from unspur.auditing.regions import SPOT, grown, strongest, whole
 from unspur.auditing.sampling import to_swap
 from unspur.auditing.swaps import Sample, Swap, Swapper
-from unspur.dac.attribution import fine_maps
+from unspur.dac.attribution import attention, fine_maps, smoothed
 from unspur.dac.bank import LooksAt
 from unspur.dac.decomposers import Decomposer, Own
 from unspur.dac.foreground import Foreground
@@ -118,7 +118,7 @@ class _Trial:
             with full_precision():
                 maps.append(fine_maps(engine.classifier, batch).cpu())
             images.append(batch.cpu())
-        heat = attention(torch.cat(maps), engine.classifier.preprocessing.size)
+        heat = attention(smoothed(torch.cat(maps)), engine.classifier.preprocessing.size)
         names = [str(split.sources[row]) for row in rows]
         self._sample = Sample(names, torch.cat(images), split.labels[rows], margin[rows], heat)
         self._swapper = Swapper(engine, self._sample, generator)

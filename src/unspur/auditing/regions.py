@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from scipy import ndimage
 from torch import Tensor
 
@@ -35,12 +34,6 @@ def scattered(masks: Tensor, generator: torch.Generator) -> Tensor:
     """The same shapes at random places, wrapping round the edges so that each keeps its size."""
     shifts = (torch.randint(side, (len(masks),), generator=generator).tolist() for side in masks.shape[2:])
     return torch.stack([mask.roll((down, across), (1, 2)) for mask, down, across in zip(masks, *shifts, strict=True)])
-
-
-def attention(maps: Tensor, size: tuple[int, int]) -> Tensor:
-    """The evidence for the prediction, smoothed, at the image's size: (N, 1, H, W) from 0 to 1."""
-    smooth = F.avg_pool2d(maps.relu()[:, None], 3, 1, 1, count_include_pad=False)
-    return F.interpolate(smooth / smooth.amax((2, 3), keepdim=True).clamp_min(1e-12), size, mode="bilinear")
 
 
 def strongest(heat: Tensor, share: float) -> Tensor:

@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 
 from unspur.data.history import History
+from unspur.data.overlap import ids_of, unseen
 from unspur.data.rows import Data, Row, Split
-from unspur.data.splits import note_unrecognisable, unseen
+from unspur.data.splits import note_unrecognisable
 from unspur.tracker import Tracker
 
 _MOST_SCORED, _LEAST_PER_CELL = 1600, 100
@@ -19,11 +20,13 @@ def unseen_rows(data: Data, history: History, tracker: Tracker) -> list[Row]:
     """The validation and test images that are new to the model, or without any, those that its record vouches for."""
     train, met = data.part("train"), history.fitted | history.selected
     if rows := data.part("val") + data.part("test"):
-        rows = unseen(rows, met | {row.digest for row in train}, "held-out", tracker)
+        met |= {row.digest for row in train}
+        rows = unseen(rows, met, "held-out", tracker, ids_of(data.rows, met))
         if rows:
             note_unrecognisable(rows, history, tracker)
     elif history.vouches_for(row.digest for row in train):
-        rows = [row for row in train if row.digest not in met]
+        known = ids_of(train, met)
+        rows = [row for row in train if row.digest not in met and row.id not in known]
     return list({row.digest: row for row in rows}.values())  # a copy would narrow the intervals, and adds nothing
 
 

@@ -5,9 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import torch
-from PIL import Image
 from torch import Tensor
-from torchvision.transforms.functional import to_pil_image
 
 from unspur.auditing import LEVEL
 from unspur.auditing.regions import scattered
@@ -19,7 +17,7 @@ Region = Literal["background", "mark", "focus", "colour"]
 Edit = Callable[[Tensor, Tensor], Tensor]
 """From positions in the sample and their donors' positions, to the changed images."""
 
-_EXAMPLES, _LONGEST_SIDE = 5, 192
+_EXAMPLES = 5
 _LEVEL = corrected(LEVEL, 2)  # the background and the mark each get a chance to show a shortcut
 
 
@@ -29,12 +27,13 @@ class Example:
     before: str
     """The prediction for the image, which is also its label."""
     after: str
-    image: Image.Image
-    attention: Image.Image
-    """Grey: white where the model looks."""
-    region: Image.Image
-    """Grey: white where the image was changed."""
-    swapped: Image.Image
+    image: Tensor
+    """uint8 (C, H, W), as is `swapped`."""
+    attention: Tensor
+    """(1, H, W), from 0 to 1."""
+    region: Tensor
+    """Bool (1, H, W): where the image was changed."""
+    swapped: Tensor
 
 
 @dataclass(frozen=True)
@@ -156,16 +155,16 @@ class Swapper:
 
     def _example(self, row: Tensor, touched: Tensor, swapped: Tensor, prediction: int) -> Example:
         sample, classifier = self._sample, self._engine.classifier
-        preprocessing = classifier.preprocessing
-        mean, std = (torch.tensor(values).view(-1, 1, 1) for values in (preprocessing.mean, preprocessing.std))
+        pixels = classifier.preprocessing.unnormalise(torch.stack([sample.images[row], swapped]))
+        image, changed = (255 * pixels).round().clamp(0, 255).byte()
         return Example(
             source=sample.sources[row],
             before=classifier.names[sample.labels[row]],
             after=classifier.names[prediction],
-            image=_picture(sample.images[row] * std + mean).convert("RGB"),
-            attention=_picture(sample.heat[row]),
-            region=_picture(touched.float()),
-            swapped=_picture(swapped * std + mean).convert("RGB"),
+            image=image,
+            attention=sample.heat[row].clone(),
+            region=touched.clone(),
+            swapped=changed,
         )
 
 
@@ -186,9 +185,3 @@ def draw_donors(labels: Tensor, margins: Tensor, generator: torch.Generator) -> 
 
 def _beyond(changed: Tensor, control: Tensor, level: float) -> tuple[float, float]:
     return paired_interval(int((changed & ~control).sum()), int((control & ~changed).sum()), len(changed), level)
-
-
-def _picture(pixels: Tensor) -> Image.Image:
-    picture = to_pil_image((255 * pixels).round().clamp(0, 255).byte())
-    picture.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
-    return picture

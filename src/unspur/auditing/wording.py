@@ -57,7 +57,9 @@ def conclusion(findings: Findings) -> str:
 
 def evidence(findings: Findings) -> list[str]:
     sentences = [_attribute(each) for each in findings.attributes]
-    if intervention := findings.intervention:
+    if findings.intervention and not findings.shows_swaps:
+        sentences.append("Swapping parts between images settled nothing further.")
+    elif intervention := findings.intervention:
         sentences.append(_swap(intervention.swaps[0]))
         if intervention.verdict == "shortcut" and findings.verdict == "none found":
             sentences.append(f"So {_basis(intervention)}, which may be a shortcut that the groups do not describe.")
@@ -75,7 +77,7 @@ def where_it_looks(findings: Findings) -> str | None:
         row, column = (int(3 * position) for position in looks.peak)
         place = " ".join(filter(None, (("top", "", "bottom")[row], ("left", "", "right")[column]))) or "centre"
         peak = f"Averaged over the images, the model looks hardest at the {place}."
-    if looks.on_object is None:
+    if looks.on_object is None or not findings.shows_swaps:
         return peak
     share = f"{looks.on_object:.0%} of the model's attention is on the object"
     return f"{share}, which fills {looks.object_area:.0%} of an image. {peak}"

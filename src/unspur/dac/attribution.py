@@ -45,6 +45,17 @@ def fine_maps(classifier: Classifier, images: Tensor) -> Tensor:
     return _explain(classifier, images, classifier.taps.fine)
 
 
+def smoothed(maps: Tensor) -> Tensor:
+    """The evidence for the prediction in maps (B, h, w), averaged over each cell's neighbours."""
+    return F.avg_pool2d(maps.relu(), 3, 1, 1, count_include_pad=False)
+
+
+def attention(maps: Tensor, size: tuple[int, int]) -> Tensor:
+    """Maps (B, h, w) as (B, 1, H, W), from 0 at no evidence to 1 at the most."""
+    evidence = maps.relu()[:, None]
+    return F.interpolate(evidence / evidence.amax((2, 3), keepdim=True).clamp_min(1e-12), size, mode="bilinear")
+
+
 def is_coarse(classifier: Classifier) -> bool:
     """Whether the last block has too few cells to divide an image."""
     return math.prod(classifier.taps.last.grid) < _LEAST_CELLS

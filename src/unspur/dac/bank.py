@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 import torch
 from torch import Tensor
@@ -15,6 +15,7 @@ from unspur.dac.pairs import Block
 from unspur.data.rows import Split
 from unspur.engine.fast import Embed
 from unspur.engine.runner import Engine
+from unspur.errors import InputError
 
 LooksAt = Literal["object", "shortcut"]
 
@@ -76,6 +77,11 @@ class Masks:
 
     def cores(self, rows: Tensor, images: Tensor) -> Tensor:
         return as_core(self.decomposer.masks(rows, images, self.predict), self.looks_at)
+
+
+def check_reading(looks_at: str | None) -> None:
+    if looks_at not in (None, *get_args(LooksAt)):
+        raise InputError(f"--looks-at must be object or shortcut, not {looks_at!r}.")
 
 
 def as_core(masks: Tensor, reading: LooksAt) -> Tensor:

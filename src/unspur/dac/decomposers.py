@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from scipy import ndimage
 from torch import Tensor
 
-from unspur.dac.attribution import fine_maps
+from unspur.dac.attribution import fine_maps, smoothed
 from unspur.dac.masking import SHARES, above_valley, knees, loss_curves, masks_by_share
 from unspur.data.masks import read_mask
 from unspur.engine.runner import full_precision
@@ -56,8 +56,7 @@ class Fine:
     def masks(self, rows: Tensor, images: Tensor, predict: Predict) -> Tensor:
         with full_precision():
             maps = torch.cat([fine_maps(self.classifier, batch) for batch in images.split(_FINE_BATCH)])
-        smooth = F.avg_pool2d(maps.relu(), 3, 1, 1, count_include_pad=False)
-        return above_valley(smooth, (images.shape[2], images.shape[3]))
+        return above_valley(smoothed(maps), (images.shape[2], images.shape[3]))
 
 
 @dataclass(frozen=True, eq=False)

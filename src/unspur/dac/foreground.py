@@ -46,7 +46,5 @@ class Foreground:
         return self._latest[1]
 
     def _run(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        preprocessing = self._engine.classifier.preprocessing
-        mean, std = (images.new_tensor(values).view(-1, 1, 1) for values in (preprocessing.mean, preprocessing.std))
         with mixed_precision(images.device):
-            return self._dino.patches(images * std + mean)
+            return self._dino.patches(self._engine.classifier.preprocessing.unnormalise(images))

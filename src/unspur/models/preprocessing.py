@@ -78,8 +78,16 @@ class Preprocessing:
 
     def normalise(self, pixels: Tensor) -> Tensor:
         """uint8 (B, C, H, W) to the network's float32 input."""
-        mean, std = (torch.tensor(values, device=pixels.device).view(-1, 1, 1) for values in (self.mean, self.std))
+        mean, std = self._statistics(pixels.device)
         return pixels.float().div_(255).sub_(mean).div_(std)
+
+    def unnormalise(self, images: Tensor) -> Tensor:
+        """The network's input, as pixels from 0 to 1."""
+        mean, std = self._statistics(images.device)
+        return images * std + mean
+
+    def _statistics(self, device: torch.device) -> Tensor:
+        return torch.tensor([self.mean, self.std], dtype=torch.float32, device=device)[..., None, None]
 
     @cached_property
     def _resize(self) -> Callable[[Image.Image], Tensor]:

@@ -40,7 +40,7 @@ def conclusion(result: "CompareResult") -> str:
     return {
         "ship": f"{leader.title} does best in the worst group, of those that always gain: {scores}.",
         "unverified": f"Unverified, as too few held-out images have groups. By class, {leader.title} leads: {scores}.",
-        "original kept": f"No method beat the starting model with every seed; that has {before:.1f}% in its worst group.",
+        "original kept": f"No method always beat the starting model, with its {before:.1f}% in the worst group.",
         "do not ship": f"Do not ship yet, as no gain is sure with every seed. {leader.title} leads: {scores}.",
     }[leader.advice]
 

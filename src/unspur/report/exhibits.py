@@ -1,4 +1,4 @@
-"""What a repair's page shows of the images that scored it: where each model looked, and what was fixed or broken."""
+"""What a page shows of the images that were scored: where a model looked, and which answers changed."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -6,11 +6,12 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from unspur.dac.attribution import readable_maps
+from unspur.auditing.swaps import Example
+from unspur.dac.attribution import attention, readable_maps
 from unspur.data.images import decode
 from unspur.data.rows import Split
 from unspur.engine.runner import Engine
-from unspur.report.pictures import Picture, spotlit
+from unspur.report.pictures import Picture, spotlit, veiled
 
 _LOOKED, _SHOWN = 4, 8
 
@@ -40,7 +41,7 @@ def changes(split: Split, before: Tensor, after: Tensor, old: Engine, new: Engin
 
     rows = _spread(fixed if len(fixed) >= _LOOKED else torch.arange(len(split)), _LOOKED)
     images = torch.stack([pixels(row) for row in rows])
-    lit = [spotlit(images, _maps(engine, split, rows)) for engine in (old, new)]
+    lit = [spotlit(images, _attention(engine, split, rows)) for engine in (old, new)]
     return Changes(
         looked=[
             (
@@ -57,8 +58,19 @@ def changes(split: Split, before: Tensor, after: Tensor, old: Engine, new: Engin
     )
 
 
-def _maps(engine: Engine, split: Split, rows: Tensor) -> Tensor:
-    return engine.features([split.sources[row] for row in rows], None, readable_maps).maps
+def swap_strip(example: Example) -> list[Picture]:
+    """An audit's example."""
+    return [
+        Picture.of(example.image, f"Says {example.before}\n{Path(example.source).name}"),
+        Picture.of(spotlit(example.image, example.attention), "Where it looks"),
+        Picture.of(veiled(example.image, ~example.region), "The part swapped"),
+        Picture.of(example.swapped, f"{'Still' if example.after == example.before else 'Now'} says {example.after}"),
+    ]
+
+
+def _attention(engine: Engine, split: Split, rows: Tensor) -> Tensor:
+    maps = engine.features([split.sources[row] for row in rows], None, readable_maps).maps
+    return attention(maps, engine.classifier.preprocessing.size)
 
 
 def _spread(rows: Tensor, count: int) -> Tensor:

@@ -10,7 +10,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from unspur.evaluation.scores import THIN_GROUP
 from unspur.report import comparison, sentences
 from unspur.report.escapes import for_markdown
-from unspur.report.pictures import Picture, data_uri
+from unspur.report.exhibits import swap_strip
+from unspur.report.pictures import data_uri
 
 PAGE, CARD = "report.html", "README.md"
 
@@ -53,7 +54,7 @@ def _environment(kind: str) -> Environment:
     environment.globals |= {
         "say": sentences,
         "comparison": comparison,
-        "Picture": Picture,
+        "swap_strip": swap_strip,
         "THIN_GROUP": THIN_GROUP,
         "data_uri": data_uri,
     }

@@ -5,7 +5,6 @@ import io
 from dataclasses import dataclass
 
 import torch
-import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
 from torchvision.transforms.functional import to_pil_image
@@ -18,11 +17,11 @@ _DARKEST = 0.15
 @dataclass(frozen=True)
 class Picture:
     image: Image.Image
-    caption: str = ""
+    caption: str
 
     @classmethod
-    def of(cls, pixels: Tensor | Image.Image, caption: str = "") -> "Picture":
-        image = (to_pil_image(pixels) if isinstance(pixels, Tensor) else pixels).convert("RGB")
+    def of(cls, pixels: Tensor, caption: str) -> "Picture":
+        image = to_pil_image(pixels).convert("RGB")
         image.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
         return cls(image, caption)
 
@@ -42,12 +41,6 @@ def veiled(pixels: Tensor, clear: Tensor) -> Tensor:
     return torch.where(clear, pixels, 0.3 * pixels + 0.6 * _VEIL).byte()
 
 
-def attention(maps: Tensor, size: tuple[int, int]) -> Tensor:
-    """Attribution maps (B, h, w) as (B, 1, H, W), from 0 at no evidence to 1 at the most."""
-    heat = F.interpolate(maps.relu()[:, None], size, mode="bilinear")
-    return heat / heat.amax((2, 3), keepdim=True).clamp_min(1e-12)
-
-
-def spotlit(pixels: Tensor, maps: Tensor) -> Tensor:
-    """uint8 pixels (B, C, H, W), darkened where the maps show no evidence."""
-    return (pixels * (_DARKEST + (1 - _DARKEST) * attention(maps, (pixels.shape[2], pixels.shape[3])))).byte()
+def spotlit(pixels: Tensor, heat: Tensor) -> Tensor:
+    """uint8 pixels (..., C, H, W), darkened where the attention (..., 1, H, W) is low."""
+    return (pixels * (_DARKEST + (1 - _DARKEST) * heat)).byte()

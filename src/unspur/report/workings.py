@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from unspur.dac.attribution import fine_maps, is_coarse
+from unspur.dac.attribution import attention, fine_maps, is_coarse
 from unspur.dac.bank import Masks
 from unspur.dac.compose import compose, mean_colour
 from unspur.dac.decomposers import Own
@@ -16,7 +16,7 @@ from unspur.data.rows import Split
 from unspur.engine.runner import Engine, Features
 from unspur.evaluation.groups import fully_tagged
 from unspur.evaluation.scores import margins
-from unspur.report.pictures import Picture, attention, veiled
+from unspur.report.pictures import Picture, veiled
 
 _EXAMPLES = 3
 QUANTILES = 5
