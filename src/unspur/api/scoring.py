@@ -8,8 +8,9 @@ from unspur.api.matching import balanced_rows, check_class_order, match_classes,
 from unspur.api.results import Evaluation, Predictions
 from unspur.data.history import History
 from unspur.data.layouts import DataLike, ImagesLike, PathLike, read_data, read_images
+from unspur.data.names import SplitName
 from unspur.data.overlap import kept_apart, unseen
-from unspur.data.rows import Row, Split, SplitName
+from unspur.data.rows import Row, Split
 from unspur.data.splits import note_unrecognisable
 from unspur.data.survey import survey, survey_images, typical_size
 from unspur.engine.runner import Engine, pick_device

@@ -12,7 +12,8 @@ from torchvision.datasets.mnist import read_image_file, read_label_file
 
 from unspur.data.folders import read_folders
 from unspur.data.images import Item
-from unspur.data.rows import Row, SplitName
+from unspur.data.names import SplitName
+from unspur.data.rows import Row
 from unspur.downloads import giving_up
 from unspur.errors import InputError, first_line, listing
 

@@ -8,9 +8,7 @@ import torch
 from torch import Tensor
 
 from unspur.data.images import Skipped, Source
-from unspur.data.names import SplitName, clean_name, in_order, split_named
-
-__all__ = ["NO_GROUP", "Data", "Row", "Split", "SplitName", "clean_name", "in_order", "split_named"]
+from unspur.data.names import SplitName, in_order
 
 NO_GROUP = -1
 

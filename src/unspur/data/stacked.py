@@ -7,7 +7,8 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from unspur.data.images import decode
-from unspur.data.rows import Data, Row, SplitName
+from unspur.data.names import SplitName
+from unspur.data.rows import Data, Row
 from unspur.data.survey import survey
 from unspur.data.table import write_table
 from unspur.errors import InputError

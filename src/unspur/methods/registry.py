@@ -23,6 +23,8 @@ from unspur.methods.task import Fit, Repair, Task
 from unspur.methods.tuning import Tuned
 
 Use = Literal["unused", "if given", "needed"]
+# A network soon learns a few repeated images by heart, so the methods that repeat them also try a slower rate.
+_RATES: dict[str, tuple[Any, ...]] = {"learning_rate": (None, 3e-5)}
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,7 @@ METHODS = {
     "erm": Method("ERM", erm, ErmSettings, val_groups="unused", restarts=True),
     "masktune": Method("MaskTune", masktune, MaskTuneSettings, val_groups="unused"),
     "balanced": Method("Class-balanced head (control)", balanced, BalancedSettings),
-    "jtt": Method("JTT", jtt, JttSettings, "unused", "needed", restarts=True, search={"upweight": (6, 20, 50)}),
+    "jtt": Method("JTT", jtt, JttSettings, "unused", "needed", restarts=True, search=_RATES | {"upweight": (10, 50)}),
     "cnc": Method("CnC", cnc, CncSettings, "unused", "needed", restarts=True),
     "afr": Method("AFR", afr, AfrSettings, "unused", "needed", restarts=True),
     "evals": Method("EVaLS", evals, EvalsSettings, fits_on_validation=True),
@@ -59,9 +61,9 @@ METHODS = {
     "dac": Method("DaC", dac, DacSettings),
     "dfr": Method("DFR", dfr, DfrSettings, "unused", "needed", fits_on_validation=True),
     "auto": Method("unspur auto", auto, DacSettings),
-    "resample": Method("Balanced sampling (control)", resample, Tuned, "if given", restarts=True),
+    "resample": Method("Balanced sampling (control)", resample, Tuned, "if given", restarts=True, search=_RATES),
     "group-dro": Method(
-        "Group DRO", group_dro, GroupDroSettings, "needed", "needed", True, search={"adjustment": (0, 3)}
+        "Group DRO", group_dro, GroupDroSettings, "needed", "needed", True, search=_RATES | {"adjustment": (0, 3)}
     ),
     "lisa": Method("LISA", lisa, LisaSettings, "needed", "needed", restarts=True, search={"mix": ("mixup", "cutmix")}),
 }

@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 from unspur.data.images import Source, decode
-from unspur.data.rows import clean_name
+from unspur.data.names import clean_name
 from unspur.errors import InputError, listing
 from unspur.models.anatomy import Anatomy, CannotRunError, dissect, probe
 from unspur.models.classifier import Classifier

@@ -9,7 +9,8 @@ import numpy as np
 
 from unspur.data.benchmarks.origins import missing, refuse_columns
 from unspur.data.images import Item
-from unspur.data.rows import Data, Row, SplitName
+from unspur.data.names import SplitName
+from unspur.data.rows import Data, Row
 from unspur.errors import InputError, first_line, listing
 
 _SPLITS: tuple[SplitName, ...] = get_args(SplitName)

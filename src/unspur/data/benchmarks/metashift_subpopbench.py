@@ -8,7 +8,8 @@ import numpy as np
 
 from unspur.data.benchmarks.metashift import has_contexts, read_contexts
 from unspur.data.benchmarks.origins import refuse_columns
-from unspur.data.rows import Data, Row, SplitName
+from unspur.data.names import SplitName
+from unspur.data.rows import Data, Row
 from unspur.tracker import log
 
 NAME = "metashift-subpopbench"
