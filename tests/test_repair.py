@@ -27,7 +27,12 @@ def test_the_shortcut_is_repaired(repaired):
     assert repaired.after.worst.accuracy > 0.8
     assert repaired.outcome == "improved"
     assert repaired.selection["precision"]["used"] in ("int8", "bf16")
-    assert sorted(path.name for path in repaired.out.iterdir()) == ["model", "model.onnx", "results.json"]
+    assert sorted(path.name for path in repaired.out.iterdir()) == [
+        "model",
+        "model.onnx",
+        "report.html",
+        "results.json",
+    ]
 
 
 def test_only_the_head_changes(start, repaired):
