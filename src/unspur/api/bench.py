@@ -41,7 +41,7 @@ class Bench:
     data: Data
     splits: Splits
     start: Classifier
-    """Still untrained if it `trains_first`, until `with_start`."""
+    """Still untrained if it `trains_first`, until the result of `train_start` takes its place."""
     trains_first: bool
     pretrained: Classifier | None
     model_fingerprint: str

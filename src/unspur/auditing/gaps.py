@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any, Literal
 
 from unspur.auditing import LEVEL, Verdict
@@ -76,7 +76,7 @@ class AttributeFinding:
 
 
 def scores_with_intervals(scores: Scores) -> dict[str, Any]:
-    groups = [asdict(group) | {"interval": list(group.interval)} for group in scores.groups]
+    groups = [group.with_interval() for group in scores.groups]
     return scores.to_dict() | {"groups": groups}
 
 
@@ -142,4 +142,4 @@ def _is_shared(size: float, others: list[_Pair]) -> bool:
 
 
 def _tally(group: GroupScore) -> tuple[int, int]:
-    return round(group.accuracy * group.count), group.count
+    return group.hits, group.count

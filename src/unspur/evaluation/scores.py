@@ -27,13 +27,20 @@ class GroupScore:
         return f"{self.label} / {self.group}" if self.group else self.label
 
     @property
+    def hits(self) -> int:
+        return round(self.accuracy * self.count)
+
+    @property
     def interval(self) -> tuple[float, float]:
         """At 95%."""
-        return wilson(round(self.accuracy * self.count), self.count)
+        return wilson(self.hits, self.count)
 
     @property
     def thin(self) -> bool:
         return self.count < THIN_GROUP
+
+    def with_interval(self) -> dict[str, Any]:
+        return asdict(self) | {"interval": list(self.interval)}
 
 
 @dataclass(frozen=True)
@@ -71,7 +78,7 @@ class Scores:
         """Whether, with the classes counting the same, it gets under a tenth of the way from guessing to all right."""
         hits, counts = Counter[str](), Counter[str]()
         for group in self.groups:
-            hits[group.label] += round(group.accuracy * group.count)
+            hits[group.label] += group.hits
             counts[group.label] += group.count
         lead = sum(hits[label] / counts[label] for label in counts) - 1
         return lead < _LEAST_LEAD * (len(counts) - 1) and len(counts) > 1
@@ -80,7 +87,7 @@ class Scores:
         return {
             "groups": [asdict(group) for group in self.groups],
             "missing": [{"label": label, "group": group} for label, group in self.missing],
-            "thin": [asdict(group) | {"interval": list(group.interval)} for group in self.groups if group.thin],
+            "thin": [group.with_interval() for group in self.groups if group.thin],
             "count": self.count,
             "ungrouped": self.ungrouped,
             "worst_group": asdict(self.worst),

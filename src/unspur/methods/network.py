@@ -52,6 +52,11 @@ class Training(Settings):
     narrowest: Share = 0.75
     """The least width of such a crop, over its height."""
 
+    @property
+    def counted_epochs(self) -> int | None:
+        """`epochs`, unless `passes` overrides it."""
+        return None if self.passes else self.epochs
+
     def shuffled(self, rows: Tensor) -> Sequence[Tensor]:
         """An epoch in batches of nearly equal size, since a last batch of one would break batch norm."""
         return rows[torch.randperm(len(rows))].tensor_split(self._steps(len(rows)))
@@ -165,8 +170,8 @@ def _copy(engine: Engine, train: Split) -> Classifier:
 
 
 def _draw(lesson: Lesson, settings: Training, images: int) -> list[Tensor]:
-    if settings.epochs and not settings.passes:
-        return [batch for _ in range(settings.epochs) for batch in lesson.epoch()]
+    if epochs := settings.counted_epochs:
+        return [batch for _ in range(epochs) for batch in lesson.epoch()]
     left, batches = (settings.passes or settings.usual_epochs(images)) * images * lesson.rows_per_image, []
     while True:
         for batch in lesson.epoch():

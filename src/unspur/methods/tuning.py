@@ -55,7 +55,7 @@ def best_network(
 
     varied = [name for name in task.settings.names() if len({getattr(trial, name) for trial in task.trials}) > 1]
     for number, trial in enumerate(task.trials, 1):
-        checks = trial.checks or (trial.epochs if trial.epochs and not trial.passes else _USUAL_CHECKS)
+        checks = trial.checks or trial.counted_epochs or _USUAL_CHECKS
         title, values = f"Training, {number} of {len(task.trials)}", {name: getattr(trial, name) for name in varied}
         with seeded(task.seed, device), tracker.stage("training"):
             engine = Engine(origin or task.untrained(), device, tracker)

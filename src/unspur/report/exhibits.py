@@ -39,7 +39,7 @@ def changes(split: Split, before: Tensor, after: Tensor, old: Engine, new: Engin
         truth = split.classes[split.labels[row]] + (f" / {group}" if group else "")
         return Picture.of(pixels(row), f"{truth}{said}\n{source.name if isinstance(source, Path) else source}")
 
-    rows = _spread(fixed if len(fixed) >= _LOOKED else torch.arange(len(split)), _LOOKED)
+    rows = at_even_steps(fixed if len(fixed) >= _LOOKED else torch.arange(len(split)), _LOOKED)
     images = torch.stack([pixels(row) for row in rows])
     lit = [spotlit(images, _attention(engine, split, rows)) for engine in (old, new)]
     return Changes(
@@ -51,8 +51,8 @@ def changes(split: Split, before: Tensor, after: Tensor, old: Engine, new: Engin
             )
             for row, first, second in zip(rows, *lit, strict=True)
         ],
-        fixed=[picture(row, f"\nwas called {split.classes[before[row]]}") for row in _spread(fixed, _SHOWN)],
-        broken=[picture(row, f"\nnow called {split.classes[after[row]]}") for row in _spread(broken, _SHOWN)],
+        fixed=[picture(row, f"\nwas called {split.classes[before[row]]}") for row in at_even_steps(fixed, _SHOWN)],
+        broken=[picture(row, f"\nnow called {split.classes[after[row]]}") for row in at_even_steps(broken, _SHOWN)],
         fixed_count=len(fixed),
         broken_count=len(broken),
     )
@@ -73,5 +73,5 @@ def _attention(engine: Engine, split: Split, rows: Tensor) -> Tensor:
     return attention(maps, engine.classifier.preprocessing.size)
 
 
-def _spread(rows: Tensor, count: int) -> Tensor:
+def at_even_steps(rows: Tensor, count: int) -> Tensor:
     return rows[torch.linspace(0, len(rows) - 1, min(count, len(rows))).long()]

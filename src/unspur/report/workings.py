@@ -16,6 +16,7 @@ from unspur.data.rows import Split
 from unspur.engine.runner import Engine, Features
 from unspur.evaluation.groups import fully_tagged
 from unspur.evaluation.scores import margins
+from unspur.report.exhibits import at_even_steps
 from unspur.report.pictures import Picture, veiled
 
 _EXAMPLES = 3
@@ -41,7 +42,7 @@ def workings(engine: Engine, train: Split, features: Features, masks: Masks) -> 
     if not len(masks.pairs):
         return None
     preprocessing = engine.classifier.preprocessing
-    pairs = masks.pairs[torch.linspace(0, len(masks.pairs) - 1, min(_EXAMPLES, len(masks.pairs))).long()]
+    pairs = at_even_steps(masks.pairs, _EXAMPLES)
     rows, own = pairs.T.flatten(), slice(len(pairs))
     pixels = torch.stack([preprocessing.pixels(decode(train.sources[row])) for row in rows])
     images = preprocessing.normalise(pixels.to(engine.device))
