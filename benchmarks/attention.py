@@ -27,7 +27,7 @@ from unspur.tracker import Tracker
 def measure(rows: list[Row], model: str) -> list[list[float]]:
     engine = Engine(load(model).classifier, torch.device("cpu"), Tracker())
     train = Split.of(rows, engine.classifier.names)
-    return attention_by_loss(engine, train, engine.features(train.sources, None, last_block_maps))
+    return attention_by_loss(engine, train, engine.explained(train.sources, None, last_block_maps))
 
 
 def main() -> None:

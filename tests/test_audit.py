@@ -76,7 +76,7 @@ def finding(object_is):
         def __init__(self, engine, sample):
             pass
 
-        def masks(self, rows, images, predict):
+        def masks(self, rows, images):
             masks = torch.zeros_like(images[:, :1], dtype=torch.bool)
             masks[:, :, object_is] = True
             return masks

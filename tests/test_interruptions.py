@@ -19,8 +19,8 @@ import unspur
 from unspur import InputError
 from unspur.api import output
 from unspur.engine import journal, runner
-from unspur.engine.runner import Engine
 from unspur.models import files
+from unspur.models.preprocessing import Preprocessing
 
 TRAINING = {"passes": 3, "learning_rate": 0.002, "checks": 3, "augment": True}
 DAC = {"alphas": (1, 8), "shares": 0.8, "epochs": 4, "low_precision": False, "foreground": False}
@@ -29,17 +29,16 @@ DAC = {"alphas": (1, 8), "shares": 0.8, "epochs": 4, "low_precision": False, "fo
 @pytest.fixture
 def images(monkeypatch):
     """Counts the images that are streamed, and stops the run as Ctrl-C would once there are more than `limit`."""
-    counter, stream = SimpleNamespace(seen=0, limit=float("inf")), Engine.stream
+    counter, normalise = SimpleNamespace(seen=0, limit=float("inf")), Preprocessing.normalise
 
-    def counted(*arguments):
-        for batch in stream(*arguments):
-            counter.seen += len(batch)
-            if counter.seen > counter.limit:
-                counter.seen, counter.limit = 0, float("inf")
-                raise KeyboardInterrupt
-            yield batch
+    def counted(preprocessing, batch):
+        counter.seen += len(batch)
+        if counter.seen > counter.limit:
+            counter.seen, counter.limit = 0, float("inf")
+            raise KeyboardInterrupt
+        return normalise(preprocessing, batch)
 
-    monkeypatch.setattr(Engine, "stream", counted)
+    monkeypatch.setattr(Preprocessing, "normalise", counted)
     monkeypatch.setattr(journal, "_WORK_PER_SAVING", 0)
     return counter
 
@@ -70,7 +69,7 @@ def test_a_stopped_method_goes_on_to_the_same_model(
     work, images.seen, images.limit = images.seen, 0, 0.85 * images.seen
     with pytest.raises(KeyboardInterrupt):
         run("stopped")
-    monkeypatch.setattr(runner, "_MOST_DECODERS", 1)
+    monkeypatch.setattr(runner, "decoders", lambda: 1)
     resumed = run("stopped")
     assert images.seen < 0.7 * work
     assert weights_of(resumed.folder / "model") == weights_of(whole.folder / "model")

@@ -17,8 +17,9 @@ from unspur.dac.pairs import draw_blocks, low_loss_tiers
 from unspur.data.layouts import read_data
 from unspur.data.rows import Split
 from unspur.engine.runner import Engine
+from unspur.evaluation.groups import evenly_weighted
 from unspur.methods.dac_loss import dac_terms
-from unspur.methods.heads import Term, class_balanced, fit_heads, losses
+from unspur.methods.heads import Term, fit_heads, losses
 from unspur.models import files
 from unspur.models.classifier import Head
 from unspur.tracker import Tracker
@@ -55,19 +56,20 @@ def test_the_banks_loss_and_gradient_are_the_posters(table, start, third_term):
     train = Split.of(uneven, classifier.names)
     labels, generator = train.labels, torch.Generator().manual_seed(0)
 
-    real = engine.features(train.sources, "", last_block_maps)
+    real = engine.explained(train.sources, "", last_block_maps)
     tiers = low_loss_tiers(real.logits, labels, SHARES, 100)
     blocks = draw_blocks(tiers, labels, 8, 2, generator)
     readings = ["object", "shortcut"]
-    bank = build_bank(engine, engine.embed, train, blocks, {PerImage(real.maps, labels): readings}, third_term)
+    per_image = PerImage(lambda rows, images: real.maps[rows], labels, network)
+    bank = build_bank(engine, engine.embed, train, blocks, {per_image: readings}, third_term)
     grid = list(itertools.product([0.5, 10.0], range(len(SHARES))))
     weight = (0.1 * torch.randn(2, len(grid), *classifier.head.weight.shape, generator=generator)).requires_grad_()
     bias = torch.randn(2, len(grid), 3, generator=generator).requires_grad_()
     fast = losses(Head(weight, bias), dac_terms(real.embeddings, labels, bank, grid))
     fast.sum().backward()
 
-    images = torch.cat(list(engine.stream(train.sources)))
-    masks = PerImage(real.maps, labels).masks(torch.arange(len(labels)), images, network).float()
+    images = engine.images(train.sources, torch.arange(len(train)))
+    masks = per_image.masks(torch.arange(len(labels)), images).float()
     plain_masks = torch.stack([plain_mask(network, *pair) for pair in zip(images, labels, strict=True)])
     assert (masks != plain_masks).flatten(1).any(1).sum() <= 1  # a pixel may fall on a threshold, within rounding
     margins = [
@@ -113,7 +115,7 @@ def test_the_banks_loss_and_gradient_are_the_posters(table, start, third_term):
 @given(st.lists(st.tuples(st.integers(0, 3), st.booleans()), min_size=1, max_size=40))
 def test_each_present_class_gets_the_same_weight(entries):
     labels, members = (torch.tensor(column) for column in zip(*entries, strict=True))
-    weights, present = class_balanced(labels, members), labels[members].unique()
+    weights, present = evenly_weighted(labels, members), labels[members].unique()
     assert (weights[~members] == 0).all()
     for label in present:
         assert float(weights[labels == label].sum()) == pytest.approx(1 / len(present))

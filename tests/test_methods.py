@@ -12,7 +12,8 @@ from sklearn.linear_model import LogisticRegression
 
 from unspur.data.rows import Row, Split
 from unspur.engine.crops import random_crop
-from unspur.engine.runner import Engine, seeded
+from unspur.engine.devices import seeded
+from unspur.engine.runner import Engine
 from unspur.evaluation.best import Best
 from unspur.evaluation.validation import Validation
 from unspur.methods import afr, cnc, dfr, evals, group_dro, jtt, lisa, masktune, resample
@@ -49,7 +50,7 @@ def test_erm_from_a_zero_head(four_images):
     engine, train = four_images
     settings = Training(epochs=1, learning_rate=1, weight_decay=0, optimiser="sgd", schedule="constant")
     lesson = plain_lesson(engine, train, settings)
-    (images,) = engine.stream(train.sources)
+    images = engine.images(train.sources, torch.arange(len(train)))
     assert float(lesson.loss(images, torch.arange(4))) == pytest.approx(math.log(2))
     assert fit_network(engine, train, settings, lesson, "").head.bias.tolist() == pytest.approx([0.25, -0.25])
 

@@ -21,7 +21,7 @@ needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CU
 def test_low_precision_is_close_to_full_but_not_the_same(table, start, precision):
     classifier = files.load(start).classifier
     engine = Engine(classifier, torch.device("cpu"), Tracker())
-    images = torch.cat(list(engine.stream(read_images(table)[:64])))
+    images = engine.images(read_images(table), torch.arange(64))
     if precision == "int8":
         embed = fast.fast_backbone(engine, trace_backbone(classifier), images[:32]).embed
     else:

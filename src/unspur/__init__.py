@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from unspur.api.training import train
     from unspur.evaluation.scores import Scores
     from unspur.methods.dac_settings import DacSettings
+    from unspur.parallel.processes import join_processes
 
 __all__ = [
     "AuditResult",
@@ -35,6 +36,7 @@ __all__ = [
     "demo",
     "dominoes",
     "evaluate",
+    "join_processes",
     "predict",
     "repair",
     "rerun",
@@ -56,6 +58,7 @@ _HOMES = {
     "demo": "api.demonstration",
     "dominoes": "api.building",
     "evaluate": "api.scoring",
+    "join_processes": "parallel.processes",
     "predict": "api.scoring",
     "repair": "api.repairing",
     "rerun": "api.rerunning",

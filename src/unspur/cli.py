@@ -1,9 +1,9 @@
 """The command line. Each command parses its options, calls the function of the same name, and prints the result."""
 
-import atexit
-import gc
+import io
 import json
 import logging
+import os
 import sys
 from pathlib import Path
 from typing import Annotated, Literal
@@ -14,6 +14,7 @@ from typer import Argument, Option
 import unspur
 from unspur import terminal
 from unspur.errors import InputError
+from unspur.memory import tune_memory
 from unspur.options import (
     Checkpoint,
     Classes,
@@ -45,6 +46,12 @@ app = typer.Typer(
 )
 sets = typer.Typer(help="Build a data set.", no_args_is_help=True, rich_markup_mode=None)
 app.add_typer(sets, name="data")
+
+
+@app.callback()
+def start() -> None:
+    if "WORLD_SIZE" in os.environ:  # --help should not wait for torch
+        unspur.join_processes()
 
 
 @app.command()
@@ -259,10 +266,11 @@ def main() -> None:
     handler.setFormatter(terminal.MessageFormatter())
     log.handlers, log.propagate = [handler], False
     log.setLevel(logging.INFO)
-    # torch's modules are millions of objects, and sweeping them again and again, and at exit, costs over a second.
-    gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
+    tune_memory()
     try:
+        if int(os.environ.get("RANK", 0)) and "WORLD_SIZE" in os.environ:  # torchrun's first process speaks for all
+            log.setLevel(logging.ERROR)
+            sys.stdout = io.StringIO()
         app()
     except (InputError, OSError) as error:
         log.error("%s", error)

@@ -1,4 +1,4 @@
-"""Follows a run: seconds per stage, progress bars, the notes that the user should read, and its journal."""
+"""Follows a run: seconds per stage, progress bars, notes for the user, and what it keeps for later."""
 
 import logging
 import time
@@ -9,8 +9,10 @@ from typing import TypeVar
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+from torch import Tensor
 
 from unspur.engine.journal import Journal
+from unspur.parallel import processes
 
 log = logging.getLogger("unspur")
 T = TypeVar("T")
@@ -21,7 +23,8 @@ class Tracker:
         self.seconds: dict[str, float] = {}
         self.notes: list[str] = []
         self.journal = Journal()
-        self._progress = progress
+        self.thumbnails: dict[object, Tensor] = {}
+        self._progress = progress and processes.leads()
         self._open_stages: list[str] = []
         self._charged = 0.0
         self._since = self.clock()

@@ -24,7 +24,8 @@ from unspur.data.masks import check_masks
 from unspur.data.rows import Row, Split
 from unspur.data.splits import Splits
 from unspur.data.survey import survey, typical_size
-from unspur.engine.runner import Engine, pick_device, seeded
+from unspur.engine.devices import pick_device, seeded
+from unspur.engine.runner import Engine
 from unspur.errors import InputError
 from unspur.evaluation.scores import Scores, score
 from unspur.models import files
@@ -133,7 +134,7 @@ def _examine(
         tracker.note(f"{int(scored.sum())} of {len(rows)} unseen images are scored, as the larger groups are sampled.")
     split = tagged(subset(rows, scored), _untagged)
     with tracker.stage("scoring"):
-        logits = engine.features(split.sources, "Scoring").logits
+        logits = engine.logits(split.sources, "Scoring")
     if not logits.isfinite().all():
         raise InputError("The model's outputs are not all finite numbers; check its weights, --mean and --std.")
 

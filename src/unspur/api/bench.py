@@ -18,10 +18,12 @@ from unspur.api.recipe import Inputs, Job
 from unspur.data.layouts import read_data
 from unspur.data.masks import check_masks
 from unspur.data.rows import Data, Split
+from unspur.data.sample import sample_of
 from unspur.data.splits import Splits, divide
-from unspur.data.survey import fingerprint, survey, typical_size
+from unspur.data.survey import survey, typical_size
 from unspur.data.tags import read_tags, with_tags
-from unspur.engine.runner import Engine, seeded
+from unspur.engine.devices import seeded
+from unspur.engine.runner import Engine
 from unspur.engine.shared import Shared
 from unspur.errors import InputError
 from unspur.evaluation.groups import fully_tagged, groups_can_choose
@@ -55,6 +57,11 @@ class Bench:
     def grouped(self) -> bool:
         return groups_can_choose(self.splits.val, self.splits.train)
 
+    @cached_property
+    def sample(self) -> Split:
+        """Of the training images, for the methods that keep the backbone."""
+        return sample_of(self.splits.train)
+
     @property
     def start_settings(self) -> Training:
         return ErmSettings.trials(self.inputs.start_settings)[0].plain()
@@ -81,18 +88,23 @@ class Bench:
     def fingerprints(self, job: Job) -> dict[str, str | None]:
         """By what a rerun would have to find unchanged."""
         return {
-            "data": fingerprint(self.data.rows),
+            "data": self.data.fingerprint,
             "model": self.model_fingerprint,
             "pretrained model": self._origin(job),
             "rows": self.fingerprint,
         }
 
     def _origin(self, job: Job) -> str | None:
-        return self.pretrained.fingerprint(head=False) if job.declared.restarts and self.pretrained else None
+        return self._pretrained_fingerprint if job.declared.restarts else None
+
+    @cached_property
+    def _pretrained_fingerprint(self) -> str | None:
+        return self.pretrained.fingerprint(head=False) if self.pretrained else None
 
     def task(self, job: Job, tracker: Tracker) -> Task[Any]:
         """A method is handed only the groups that it declares."""
-        method, train, val = job.declared, self.splits.train, self.splits.choosing
+        method, val = job.declared, self.splits.choosing
+        train = self.splits.train if method.trains_network else self.sample
         if method.train_groups == "unused" or not fully_tagged(train):
             train = train.without_groups()
         if method.val_groups == "unused":

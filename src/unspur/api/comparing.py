@@ -15,10 +15,11 @@ from unspur.api.running import apply_method, save_and_score
 from unspur.api.standings import CompareResult, MethodRow, Run
 from unspur.dac.bank import LooksAt
 from unspur.data.layouts import DataLike, PathLike
-from unspur.engine.runner import pick_device, seeded
+from unspur.engine.devices import pick_device, seeded
 from unspur.errors import InputError, first_line
 from unspur.methods.registry import METHODS
 from unspur.models import files
+from unspur.parallel import processes
 from unspur.report.comparison import write_comparison
 from unspur.report.pages import write_page
 from unspur.tracker import Tracker, log
@@ -60,21 +61,7 @@ def compare(
     counts = {False: seeds, True: seeds if network_seeds is None else network_seeds}
     if min(counts.values()) < 1:
         raise InputError(f"The number of seeds must be at least 1, not {min(counts.values())}.")
-    inputs = Inputs(
-        data=data,
-        model=model,
-        checkpoint=checkpoint,
-        classes=classes,
-        image_size=image_size,
-        mean=mean,
-        std=std,
-        columns=columns,
-        groups=groups,
-        preset=preset,
-        pretrained=pretrained,
-        skip_unreadable=skip_unreadable,
-        start_settings=planned["erm"],
-    )
+    inputs = Inputs.among(locals(), start_settings=planned["erm"])
     tracker, where, folder = Tracker(progress), pick_device(device), Path(out).expanduser()
     with claimed(folder, resumes=(folder / _RUNS / ".unspur-compare").exists()), seeded(0, where):
         bench = set_up(inputs, names, where, tracker, insist=bool(methods), sets_start=sets_start(settings, names))
@@ -115,7 +102,8 @@ def _run_all(
 ) -> tuple[list[Run], dict[str, str]]:
     """The quick methods go first. One that fails does not stop the others, and is tried again on resuming."""
     homes = [folder / f"{job.method}-seed{job.seed}-{bench.key(job)}" for job in jobs]
-    waiting = [(job, home) for job, home in zip(jobs, homes, strict=True) if not (home / RESULTS).exists()]
+    made = processes.from_leader(lambda: [(home / RESULTS).exists() for home in homes])
+    waiting = [(job, home) for job, home, done in zip(jobs, homes, made, strict=True) if not done]
     if len(waiting) < len(jobs):
         log.info("%d of the %d runs are already made.", len(jobs) - len(waiting), len(jobs))
     if waiting:
@@ -131,11 +119,13 @@ def _run_all(
         except DiskFullError:
             raise
         except Exception as error:  # such as a GPU's memory running out
+            if processes.count() > 1 and not isinstance(error, InputError):
+                raise  # the other processes may not have met it, and would wait for this one
             if not (home / RESULTS).exists():
                 cause = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {first_line(error)}."
                 failures[job.method] = f"Seed {job.seed}: {cause}"
                 tracker.note(f"{job.method} failed with seed {job.seed}: {cause}")
-    runs = [Run(home, read_results(home)) for home in homes if (home / RESULTS).exists()]
+    runs = processes.from_leader(lambda: [Run(home, read_results(home)) for home in homes if (home / RESULTS).exists()])
     if not runs:
         raise InputError(f"Every run failed. {next(iter(failures.values()))}")
     return runs, failures

@@ -8,13 +8,12 @@ from typing import Any
 
 import onnx
 import torch
-from torch import Tensor
 
+from unspur.api.recipe import IN_MEMORY
 from unspur.data.rows import Data, Split
 from unspur.data.splits import Splits
-from unspur.data.survey import fingerprint
-from unspur.engine.fast import open_onnx
 from unspur.engine.runner import Engine
+from unspur.engine.runtime import gap, open_onnx
 from unspur.errors import InputError
 from unspur.models import files
 from unspur.models.classifier import Classifier
@@ -40,15 +39,15 @@ def deliver(
         if classifier.has_added_bias:
             classifier = _without_bias(classifier, sample, device, tracker)
         original = Engine(classifier, device, tracker)
-        (images,) = original.stream(sample.sources, [torch.arange(len(sample))[:_COMPARED_IMAGES]])
+        images = original.images(sample.sources, torch.arange(len(sample))[:_COMPARED_IMAGES])
         embeddings = original.embed(images).cpu()
 
         files.save(classifier, folder / "model")
         reloaded = files.reload(classifier, folder / "model")
         engine = Engine(reloaded, device, tracker)
-        if gap := _gap(reloaded.head(engine.embed(images)), classifier.head(embeddings)):
+        if off := gap(reloaded.head(engine.embed(images)), classifier.head(embeddings)):
             if classifier.library == "custom":
-                raise InputError(f"The logits of {classifier.architecture} change from run to run, by {gap:.2g}.")
+                raise InputError(f"The logits of {classifier.architecture} change from run to run, by {off:.2g}.")
             tracker.note(
                 f"{classifier.library} does not rebuild this model exactly, so it is saved as a custom module."
             )
@@ -58,8 +57,8 @@ def deliver(
         if graph is not None:
             save_onnx(classifier, graph, folder / "model.onnx")
             from_onnx = open_onnx(folder / "model.onnx", engine.batch_size)(images)
-            if gap := _gap(from_onnx, read_head(classifier.head_layers)(embeddings)):
-                tracker.note(f"model.onnx was not kept, as its logits differ from the model's by {gap:.2g}.")
+            if off := gap(from_onnx, read_head(classifier.head_layers)(embeddings)):
+                tracker.note(f"model.onnx was not kept, as its logits differ from the model's by {off:.2g}.")
                 (folder / "model.onnx").unlink()
     stamp(reloaded)
     return reloaded, engine
@@ -78,15 +77,9 @@ def _without_bias(classifier: Classifier, sample: Split, device: torch.device, t
     return folded
 
 
-def _gap(logits: Tensor, expected: Tensor) -> float:
-    """The largest difference, or 0 if rounding explains it."""
-    gap = float((logits.cpu() - expected).abs().max())
-    return 0 if gap <= 1e-3 * (1 + float(expected.abs().max())) else gap
-
-
 def describe_data(data: Data, splits: Splits) -> dict[str, Any]:
     return {
-        "fingerprint": fingerprint(data.rows),
+        "fingerprint": data.fingerprint,
         "classes": list(splits.train.classes),
         "counts": {"train": len(splits.train), "val": len(splits.val), "test": len(splits.test)},
         "skipped": list(map(str, data.skipped)),
@@ -95,7 +88,7 @@ def describe_data(data: Data, splits: Splits) -> dict[str, Any]:
 
 def describe_model(model: files.ModelLike, checkpoint: object, classifier: Classifier) -> dict[str, Any]:
     return {
-        "model": "in memory" if isinstance(model, torch.nn.Module) else str(model),
+        "model": IN_MEMORY if isinstance(model, torch.nn.Module) else str(model),
         "checkpoint": None if checkpoint is None else str(checkpoint),
         "library": classifier.library,
         "architecture": classifier.architecture,

@@ -9,9 +9,10 @@ from unspur.api.results import RepairResult
 from unspur.api.training import train
 from unspur.data.layouts import PathLike
 from unspur.data.planted import write_planted_set
-from unspur.engine.runner import pick_device, seeded
+from unspur.engine.devices import pick_device, seeded
 from unspur.methods.dac_settings import DacSettings
 from unspur.models.libraries.timm_models import small_untrained_network
+from unspur.parallel import processes
 from unspur.tracker import log
 
 
@@ -20,7 +21,9 @@ def demo(out: PathLike | None = None, *, seed: int = 0, progress: bool = False) 
 
     `out`, by default a new temporary folder, receives `data/`, `start/` and `repaired/`.
     """
-    folder = Path(tempfile.mkdtemp(prefix="unspur-demo-") if out is None else out).expanduser()
+    folder = Path(
+        processes.from_leader(lambda: tempfile.mkdtemp(prefix="unspur-demo-")) if out is None else out
+    ).expanduser()
     table, unfinished = folder / "data" / "labels.csv", folder / f".unspur-demo-{seed}"
     with claimed(folder, resumes=unfinished.exists()):
         unfinished.touch()
@@ -40,5 +43,5 @@ def demo(out: PathLike | None = None, *, seed: int = 0, progress: bool = False) 
         result = repair(
             table, folder / "start/model", folder / "repaired", settings=offline, seed=seed, progress=progress
         )
-        unfinished.unlink()
+        unfinished.unlink(missing_ok=True)
     return result

@@ -55,9 +55,8 @@ def answers(bench: Bench, task: Task[Any], made: Repair, delivered: Engine, *, w
         )
     ]
     if test:
-        # Where only the head changed, one pass through the reloaded model gives every score.
-        backbone = delivered if made.same_backbone else task.engine
-        old = bench.shared.get("test", lambda: backbone.features(test.sources, "Test images"), tracker).embeddings
+        # Where only the head changed, one pass through the backbone serves the old head and the reloaded one.
+        old = bench.shared.get("test", lambda: task.engine.features(test.sources, "Test images"), tracker).embeddings
         new = old if made.same_backbone else delivered.features(test.sources, "Test images, after").embeddings
         before, after = bench.start.head(old).argmax(1), delivered.classifier.head(new).argmax(1)
         found.append(Answers(test, "test", before, after, control.classifier.head(old).argmax(1) if control else None))

@@ -126,7 +126,7 @@ def _surprise(classifier: Classifier, layer: nn.BatchNorm2d, option: Preprocessi
 
 def _separation(classifier: Classifier, sample: Split, device: torch.device, tracker: Tracker) -> float:
     """How far apart the classes' mean outputs lie. Unlike accuracy, it does not depend on the class order."""
-    logits = Engine(classifier, device, tracker).features(sample.sources, "Trying a preprocessing").logits
+    logits = Engine(classifier, device, tracker).logits(sample.sources, "Trying a preprocessing")
     means = torch.stack([logits[sample.labels == label].softmax(1).mean(0) for label in sample.labels.unique()])
     return float((means - means.mean(0)).square().sum())
 

@@ -71,7 +71,7 @@ def check_class_order(classifier: Classifier, train: Sequence[Row], device: torc
     from scipy.optimize import linear_sum_assignment  # slow to import, and seldom needed
 
     sample, count = balanced_sample(train, classifier.names), classifier.outputs
-    predictions = Engine(classifier, device, tracker).features(sample.sources, "Checking the classes").logits.argmax(1)
+    predictions = Engine(classifier, device, tracker).logits(sample.sources, "Checking the classes").argmax(1)
     confusion = torch.bincount(predictions * count + sample.labels, minlength=count**2).view(count, count).float()
     recall = confusion / confusion.sum(0).clamp_min(1)
     outputs, labels = linear_sum_assignment(recall.numpy(), maximize=True)

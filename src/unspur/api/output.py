@@ -5,8 +5,9 @@ import json
 import os
 import platform
 import shutil
+import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from importlib.metadata import version
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from filelock import FileLock, Timeout
 
 from unspur.data.folders import is_visible
 from unspur.errors import InputError, listing
+from unspur.parallel import processes
 from unspur.tracker import Tracker, log
 
 RESULTS = "results.json"
@@ -31,16 +33,16 @@ def staged(out: Path) -> Iterator[Path]:
     """Yield a folder to write in. Its entries move into `out` if the block succeeds, and vanish if it fails."""
     with claimed(out), replacing(out) as staging:
         yield staging
-        if taken := [entry.name for entry in staging.iterdir() if os.path.lexists(out / entry.name)]:
-            kept = staging.rename(out / f"unspur-{os.getpid()}")
-            raise InputError(f"{listing(taken)} appeared in {out} during the run, so the results are in {kept}.")
-    shutil.rmtree(out / _JOURNALS, ignore_errors=True)
+        processes.from_leader(lambda: _refuse_overwriting(staging, out))
+    processes.from_leader(lambda: shutil.rmtree(out / _JOURNALS, ignore_errors=True))
 
 
 def keep_journal(tracker: Tracker, out: Path, *facts: object) -> None:
     """Let a `staged` run resume. The facts must cover all that its results depend on, or a stale journal is read."""
     described = json.dumps([*facts, versions()], sort_keys=True)
-    tracker.keep_journal(out / _JOURNALS / hashlib.sha256(described.encode()).hexdigest()[:20])
+    key = hashlib.sha256(described.encode()).hexdigest()[:20]
+    processes.require_same("data, model, options or libraries", key)
+    tracker.keep_journal(out / _JOURNALS / key)
 
 
 def versions() -> dict[str, str]:
@@ -50,6 +52,27 @@ def versions() -> dict[str, str]:
 @contextmanager
 def claimed(out: Path, resumes: bool = False) -> Iterator[None]:
     """Keep other runs out of a folder, which must be new or empty unless this run `resumes` in it."""
+    with ExitStack() as claim:
+        processes.from_leader(lambda: claim.enter_context(_claimed(out, resumes)))
+        yield
+
+
+@contextmanager
+def replacing(out: Path) -> Iterator[Path]:
+    """As `staged`, in a folder that is already claimed, and over any files of the same names.
+
+    Of several processes, only the leader's files are kept.
+    """
+    with ExitStack() as stack:
+        if processes.leads():
+            yield stack.enter_context(_replacing(out))
+        else:
+            yield Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        processes.from_leader(stack.close)
+
+
+@contextmanager
+def _claimed(out: Path, resumes: bool) -> Iterator[None]:
     if out.exists() and not out.is_dir():
         raise InputError(f"{out} is a file; give a new or empty folder as --out.")
     if not (resumes or (out / _READY).exists()):
@@ -81,11 +104,8 @@ def claimed(out: Path, resumes: bool = False) -> Iterator[None]:
 
 
 @contextmanager
-def replacing(out: Path) -> Iterator[Path]:
-    """As `staged`, in a folder that is already claimed, and over any files of the same names.
-
-    The staging folder is inside `out`, which may be a mount point or the working directory and so cannot be renamed.
-    """
+def _replacing(out: Path) -> Iterator[Path]:
+    """Stage inside `out`, which may be a mount point or the working directory and so cannot be renamed."""
     staging = out / _STAGING
     shutil.rmtree(staging, ignore_errors=True)  # what a killed run left
     staging.mkdir()
@@ -108,6 +128,12 @@ def _hand_over(out: Path) -> None:
     for entry in sorted((out / _READY).iterdir(), key=lambda entry: entry.name == RESULTS):
         entry.replace(out / entry.name)
     (out / _READY).rmdir()
+
+
+def _refuse_overwriting(staging: Path, out: Path) -> None:
+    if taken := [entry.name for entry in staging.iterdir() if os.path.lexists(out / entry.name)]:
+        kept = staging.rename(out / f"unspur-{os.getpid()}")
+        raise InputError(f"{listing(taken)} appeared in {out} during the run, so the results are in {kept}.")
 
 
 def _refuse_contents(out: Path) -> None:

@@ -38,6 +38,11 @@ class Inputs:
     """ERM's, by which a hub model for other classes is first trained."""
     start_seed: int = 0
 
+    @classmethod
+    def among(cls, arguments: Mapping[str, Any], **others: Any) -> "Inputs":
+        """From a function's arguments, which have the fields' names."""
+        return cls(**{each.name: arguments[each.name] for each in fields(cls) if each.name in arguments}, **others)
+
     def to_dict(self) -> dict[str, Any]:
         plain = {each.name: getattr(self, each.name) for each in fields(self)}
         return plain | {name: _reference(plain[name]) for name in _SOURCES}
@@ -125,8 +130,8 @@ def _flattened(settings: SettingsLike, methods: Sequence[str]) -> dict[str, Any]
 
 
 def _used_by(method: str, fine_tune: bool) -> list[str]:
-    unused = {"fine_tune_epochs": not fine_tune, "shares": method == "dac-c"}
-    return [name for name in METHODS[method].settings.names() if not unused.get(name)]
+    unused = METHODS[method].ignores + (() if fine_tune else ("fine_tune_epochs",))
+    return [name for name in METHODS[method].settings.names() if name not in unused]
 
 
 def _completed(method: str, values: Mapping[str, Any]) -> dict[str, Any]:

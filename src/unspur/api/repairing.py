@@ -15,7 +15,7 @@ from unspur.api.running import apply_method, save_and_score
 from unspur.dac.bank import LooksAt
 from unspur.data.layouts import DataLike, PathLike
 from unspur.data.tags import write_tag_table
-from unspur.engine.runner import pick_device, seeded
+from unspur.engine.devices import pick_device, seeded
 from unspur.errors import InputError
 from unspur.evaluation.scores import margins
 from unspur.methods.task import Repair, Task
@@ -54,22 +54,7 @@ def repair(
     """
     planned = plan([method], settings, preset, looks_at, fine_tune, columns)
     seed = operator.index(seed)
-    inputs = Inputs(
-        data=data,
-        model=model,
-        checkpoint=checkpoint,
-        classes=classes,
-        image_size=image_size,
-        mean=mean,
-        std=std,
-        columns=columns,
-        groups=groups,
-        preset=preset,
-        pretrained=pretrained,
-        skip_unreadable=skip_unreadable,
-        start_settings=planned["erm"],
-        start_seed=seed,
-    )
+    inputs = Inputs.among(locals(), start_settings=planned["erm"], start_seed=seed)
     job = Job(method, planned[method], seed, looks_at, fine_tune)
     return carry_out(inputs, job, out, device, progress, sets_start=sets_start(settings, [method]))
 
@@ -101,9 +86,9 @@ def carry_out(
             files.save(bench.start, staging / "starting_model")
 
         task = bench.task(job, tracker)
-        first_look(task, bench.data, bench.splits.val)
         with tracker.stage("export"):
             _ = task.graph  # a model that cannot be exported is refused before the long work
+        first_look(task, bench.data, bench.splits.val)
         made = apply_method(task, job)
         result = save_and_score(bench, task, job, made, staging, folder, in_full=True)
         if result.selection["groups_inferred"]:

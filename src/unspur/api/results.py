@@ -6,15 +6,11 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-import torch
 from torch import Tensor, nn
 
 from unspur.api.output import RESULTS, versions
-from unspur.dac.bank import Masks
-from unspur.dac.cores import Composites, Cores, MaskedImages
+from unspur.dac.cores import Composites, MaskedImages, Masker
 from unspur.data.images import Skipped
-from unspur.data.rows import Split
-from unspur.engine.runner import Engine
 from unspur.errors import InputError, first_line
 from unspur.evaluation.gain import Gain
 from unspur.evaluation.groups import LEAST_RARE
@@ -161,7 +157,7 @@ class RepairResult(_WithModel):
     selection: dict[str, Any] = field(repr=False)
     changes: Changes | None = field(default=None, repr=False)
     workings: Workings | None = field(default=None, repr=False)
-    masker: tuple[Engine, Split, Masks] | None = field(default=None, repr=False)
+    masker: Masker | None = field(default=None, repr=False)
 
     @property
     def reported(self) -> Comparison:
@@ -202,18 +198,16 @@ class RepairResult(_WithModel):
 
     def masks(self) -> MaskedImages:
         """Every training image with its core, by the masks that DaC chose. They are worked out on this call."""
-        engine, train, masks = self._masker()
-        return MaskedImages(Cores.find(engine, train, masks, torch.arange(len(train))))
+        return self._masker().masked_images()
 
     def composites(self) -> Composites:
         """Those of DaC's best setting. Their masks are worked out on this call."""
-        engine, train, masks = self._masker()
-        return Composites(Cores.find(engine, train, masks, masks.pairs.unique()), masks.pairs)
+        return self._masker().composites()
 
     def to_frame(self) -> "DataFrame":
         return scores_frame({name.lower(): scores for name, scores in self.reported.columns.items()})
 
-    def _masker(self) -> tuple[Engine, Split, Masks]:
+    def _masker(self) -> Masker:
         if self.masker is None:
             raise InputError("Masks come with the result of auto, dac or dac-c, in the process that ran it.")
         return self.masker

@@ -9,8 +9,9 @@ from unspur.api.delivery import deliver, describe_data, describe_model
 from unspur.api.evidence import answers
 from unspur.api.recipe import Job
 from unspur.api.results import RepairResult
+from unspur.dac.cores import Masker
 from unspur.data.rows import NO_GROUP
-from unspur.engine.runner import seeded
+from unspur.engine.devices import seeded
 from unspur.methods.fine_tune import train_further
 from unspur.methods.task import Fit, Repair, Task
 from unspur.models.export import trace_backbone
@@ -67,8 +68,8 @@ def save_and_score(
         split, _, before, after, _ = found[-1]
         result = replace(result, changes=changes(split, before, after, task.engine, delivered))
         if made.masks:
-            shown = workings(task.engine, splits.train, task.train_features, made.masks)
-            result = replace(result, workings=shown, masker=(task.engine, task.train, made.masks))
+            shown = workings(task.engine, bench.sample, task.train_features, made.masks)
+            result = replace(result, workings=shown, masker=Masker(task.engine, made.masks, task.train, splits.train))
         write_page("repair", result, staging)
     return result
 

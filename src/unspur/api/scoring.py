@@ -13,7 +13,8 @@ from unspur.data.overlap import kept_apart, unseen
 from unspur.data.rows import Row, Split
 from unspur.data.splits import note_unrecognisable
 from unspur.data.survey import survey, survey_images, typical_size
-from unspur.engine.runner import Engine, pick_device
+from unspur.engine.devices import pick_device
+from unspur.engine.runner import Engine
 from unspur.evaluation.scores import score
 from unspur.models import files
 from unspur.tracker import Tracker
@@ -59,7 +60,7 @@ def evaluate(
     if loaded.classifier.classes is None and train:
         check_class_order(classifier, probed, where, tracker)
     scored = Split.of(rows, classifier.names)
-    logits = Engine(classifier, where, tracker).features(scored.sources, "Scoring").logits
+    logits = Engine(classifier, where, tracker).logits(scored.sources, "Scoring")
     scores = score(scored, logits.argmax(1), Split.of(train, classifier.names))
     return Evaluation(scores, _TITLES[split], tracker.notes, surveyed.skipped)
 
@@ -88,7 +89,7 @@ def predict(
     classifier = complete_preprocessing(loaded.classifier, loaded, size, [], where, tracker)
     if classifier.classes is None:
         tracker.note("The model has no class names, so predictions are output indices; --classes names them.")
-    logits = Engine(classifier, where, tracker).features(sources, "Predicting").logits
+    logits = Engine(classifier, where, tracker).logits(sources, "Predicting")
     return Predictions([str(source) for source in sources], classifier.names, logits.softmax(1), readable.skipped)
 
 

@@ -15,7 +15,7 @@ from unspur.api.results import TrainResult
 from unspur.data.layouts import DataLike, PathLike, read_data
 from unspur.data.splits import divide
 from unspur.data.survey import survey
-from unspur.engine.runner import pick_device, seeded
+from unspur.engine.devices import pick_device, seeded
 from unspur.errors import InputError
 from unspur.evaluation.scores import score
 from unspur.methods.erm import ErmSettings, train_plainly
@@ -88,7 +88,8 @@ def train(
         reloaded, engine = deliver(trained, graph, splits.train, staging, where, tracker)
         scored, scored_on = (splits.test, "test") if splits.test else (splits.val, "validation")
         with tracker.stage("scoring"):
-            logits = engine.features(scored.sources, "Scoring").logits if scored else None
+            engine.use_graph(lambda: graph)
+            logits = engine.logits(scored.sources, "Scoring") if scored else None
         scores = None if logits is None else score(scored, logits.argmax(1), splits.train)
         if scores and scores.at_chance:
             tracker.note("The trained model does no better than chance; check the labels, or train for longer.")

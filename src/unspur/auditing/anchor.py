@@ -11,6 +11,7 @@ from torch import Tensor
 from unspur.auditing import LEVEL
 from unspur.dac.compose import mean_colour
 from unspur.dac.foreground import Foreground
+from unspur.engine.runner import Engine
 from unspur.evaluation.intervals import wilson
 
 LEAST_LEAD = 0.2
@@ -36,14 +37,17 @@ class ObjectCheck:
 
 
 def check_object(
-    finder: Foreground, images: Tensor, labels: Tensor, objects: Tensor, outside: Tensor, device: torch.device
+    finder: Foreground, images: Tensor, labels: Tensor, objects: Tensor, outside: Tensor, engine: Engine
 ) -> ObjectCheck:
     """Each part is described with the rest painted out, since a transformer's patches all see one another."""
     fill, batches = mean_colour(images), torch.arange(len(images))[:_IMAGES].split(_BATCH)
 
     def describe(parts: Tensor) -> Tensor:
-        alone = ((torch.where(parts[rows], images[rows], fill), parts[rows]) for rows in batches)
-        return torch.cat([finder.describe(each.to(device), masks.to(device)).cpu() for each, masks in alone])
+        def alone(rows: Tensor) -> Tensor:
+            painted = torch.where(parts[rows], images[rows], fill)
+            return finder.describe(painted.to(engine.device), parts[rows].to(engine.device)).cpu()
+
+        return torch.cat(engine.across(alone, batches))
 
     inside, labels = describe(objects), labels[:_IMAGES]
     return ObjectCheck(lead(inside, labels), echo(inside, describe(outside), labels))

@@ -16,7 +16,7 @@ from unspur.dac.bank import LooksAt
 from unspur.dac.decomposers import Decomposer, Own
 from unspur.dac.foreground import Foreground
 from unspur.data.rows import Split
-from unspur.engine.runner import Engine, full_precision
+from unspur.engine.runner import Engine
 from unspur.errors import InputError
 from unspur.evaluation.inference import detect
 from unspur.evaluation.scores import margins
@@ -113,11 +113,11 @@ class _Trial:
     def __init__(self, engine: Engine, split: Split, rows: Tensor, margin: Tensor, generator: torch.Generator) -> None:
         self._engine, self._split, self._rows = engine, split, rows
         self._errs_firmly = detect({"model": margin}, len(split.classes)).found
-        images, maps = [], []
-        for batch in engine.tracker.track(engine.stream(split.sources, rows.split(_BATCH)), "Attribution", len(rows)):
-            with full_precision():
-                maps.append(fine_maps(engine.classifier, batch).cpu())
-            images.append(batch.cpu())
+
+        def look(number: int, batch: Tensor) -> tuple[Tensor, Tensor]:
+            return batch.cpu(), engine.run(fine_maps, batch)[0]
+
+        images, maps = zip(*engine.each(split.sources, rows.split(_BATCH), look, "Attribution"), strict=True)
         heat = attention(smoothed(torch.cat(maps)), engine.classifier.preprocessing.size)
         names = [str(split.sources[row]) for row in rows]
         self._sample = Sample(names, torch.cat(images), split.labels[rows], margin[rows], heat)
@@ -156,7 +156,7 @@ class _Trial:
         if sways(swaps[-1]):
             if anchor == "masks" or self._finder is None:
                 return ruling("outside" if anchor == "masks" else "no anchor", swaps[-1])
-            check = check_object(self._finder, sample.images, sample.labels, objects, ~wide, self._engine.device)
+            check = check_object(self._finder, sample.images, sample.labels, objects, ~wide, self._engine)
             basis: Basis = "wrong object" if not check.tells_class else "outside" if check.stands_apart else "no edge"
             return ruling(basis, swaps[-1], check)
         # Unless a random region does more, the background may be idle only because the mask leaves none.
@@ -176,20 +176,19 @@ class _Trial:
         return ruling("object", swaps[0])
 
     def _fetch_finder(self) -> Foreground | None:
-        teaching = (batch.to(self._engine.device) for batch in self._sample.images[:_TEACHING].split(_BATCH))
         try:
-            self._finder = Foreground(self._engine, teaching)
+            self._finder = Foreground(self._engine, self._sample.images[:_TEACHING])
         except InputError as error:
             self._engine.tracker.note(f"{error}, so nothing independent of the model marks the object.")
         return self._finder
 
     def _marked(self, decomposer: Decomposer) -> Tensor:
         engine, images = self._engine, self._sample.images
-        batches = engine.tracker.track(torch.arange(len(images)).split(_BATCH), "Finding the object", len(images))
-        predict = engine.classifier.logits
-        return torch.cat(
-            [decomposer.masks(self._rows[rows], images[rows].to(engine.device), predict).cpu() for rows in batches]
-        )
+
+        def mark(rows: Tensor) -> Tensor:
+            return decomposer.masks(self._rows[rows], images[rows].to(engine.device)).cpu()
+
+        return torch.cat(engine.across(mark, torch.arange(len(images)).split(_BATCH), "Finding the object"))
 
     def _looks(self, objects: Tensor | None) -> Looks:
         heat = self._sample.heat

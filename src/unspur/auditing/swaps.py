@@ -18,6 +18,7 @@ Edit = Callable[[Tensor, Tensor], Tensor]
 """From positions in the sample and their donors' positions, to the changed images."""
 
 _EXAMPLES = 5
+_LARGEST_BATCH = 64
 _LEVEL = corrected(LEVEL, 2)  # the background and the mark each get a chance to show a shortcut
 
 
@@ -149,8 +150,10 @@ class Swapper:
 
     def _predict(self, edit: Edit, donors: Tensor) -> Tensor:
         engine, head = self._engine, self._engine.classifier.head
-        batches = engine.tracker.track(torch.arange(len(donors)).split(engine.batch_size), "Swapping", len(donors))
-        embeddings = [engine.embed(edit(rows, donors[rows]).to(engine.device)).cpu() for rows in batches]
+        batches = torch.arange(len(donors)).split(min(engine.batch_size, _LARGEST_BATCH))
+        embeddings = engine.across(
+            lambda rows: engine.embed(edit(rows, donors[rows]).to(engine.device)).cpu(), batches, "Swapping"
+        )
         return head(torch.cat(embeddings)).argmax(1)
 
     def _example(self, row: Tensor, touched: Tensor, swapped: Tensor, prediction: int) -> Example:

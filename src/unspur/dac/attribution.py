@@ -72,7 +72,7 @@ def _explain(classifier: Classifier, images: Tensor, tap: Tap) -> Tensor:
     # Softmax ignores whatever is added to every logit, so the explanation must too.
     evidence = logits.max(1).values - logits.mean(1)
     (gradient,) = torch.autograd.grad(evidence.sum(), leaf)
-    activations, gradients = tap.as_map(leaf.detach()), tap.as_map(gradient)
+    activations, gradients = tap.as_map(leaf.detach()).float(), tap.as_map(gradient).float()
     if tap.module is None:  # a network without spatial layers shares no weights across positions
         maps = (activations * gradients).abs().sum(1)
     else:

@@ -1,23 +1,25 @@
 """The bank: the embeddings of every composite, made once and shared by every setting."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, get_args
 
 import torch
 from torch import Tensor
 
+from unspur.dac.attribution import last_block_maps
 from unspur.dac.compose import compose, mean_colour
-from unspur.dac.decomposers import Decomposer, Predict
+from unspur.dac.decomposers import Decomposer, Own, PerImage, Predict
 from unspur.dac.foreground import Foreground
 from unspur.dac.masking import is_usable
 from unspur.dac.pairs import Block
 from unspur.data.rows import Split
-from unspur.engine.fast import Embed
 from unspur.engine.runner import Engine
+from unspur.engine.runtime import Embed
 from unspur.errors import InputError
 
 LooksAt = Literal["object", "shortcut"]
+Readings = Mapping[Decomposer, Sequence[LooksAt]]
 
 
 class Variant(NamedTuple):
@@ -43,6 +45,24 @@ class Bank:
     """(M,): the training row that gave the rest, or the row itself where the rest is the plain fill."""
     tiers: Tensor
     """(M,): the index of the smallest share q that holds the entry."""
+
+    @classmethod
+    def joined(cls, banks: Sequence["Bank"]) -> "Bank":
+        """The entries of banks that have the same variants."""
+        embeddings, usable = (
+            torch.cat([getattr(bank, name) for bank in banks], 1) for name in ("embeddings", "usable")
+        )
+        entries = (torch.cat([getattr(bank, name) for bank in banks]) for name in ("rows", "partners", "tiers"))
+        return cls(banks[0].variants, embeddings, usable, *entries)
+
+    def only(self, variants: Collection[Variant]) -> "Bank":
+        kept = [index for index, variant in enumerate(self.variants) if variant in variants]
+        names = [self.variants[index] for index in kept]
+        return replace(self, variants=names, embeddings=self.embeddings[kept], usable=self.usable[kept])
+
+    def thinned(self, step: int) -> "Bank":
+        entries = (each[::step] for each in (self.rows, self.partners, self.tiers))
+        return Bank(self.variants, self.embeddings[:, ::step], self.usable[:, ::step], *entries)
 
     @property
     def composed(self) -> Tensor:
@@ -76,7 +96,18 @@ class Masks:
     """DINOv2, if the whole network is to be trained."""
 
     def cores(self, rows: Tensor, images: Tensor) -> Tensor:
-        return as_core(self.decomposer.masks(rows, images, self.predict), self.looks_at)
+        return as_core(self.decomposer.masks(rows, images), self.looks_at)
+
+    def for_all_of(self, train: Split, engine: Engine) -> "Masks":
+        """For the split that the repair's training images were a sample of."""
+        decomposer = self.decomposer
+        if isinstance(decomposer, PerImage):
+            decomposer = replace(
+                decomposer, maps=lambda rows, images: engine.run(last_block_maps, images)[0], labels=train.labels
+            )
+        elif isinstance(decomposer, Own):
+            decomposer = replace(decomposer, paths=train.masks)
+        return replace(self, decomposer=decomposer)
 
 
 def check_reading(looks_at: str | None) -> None:
@@ -93,28 +124,25 @@ def build_bank(
     embed: Embed,
     train: Split,
     blocks: Sequence[Block],
-    readings: Mapping[Decomposer, Sequence[LooksAt]],
+    readings: Readings,
     core_alone: bool,
 ) -> Bank:
     """`core_alone` adds, for each image, an entry that shows its core over the fill and nothing else."""
-    head, tracker = engine.classifier.head, engine.tracker
-    batches = engine.stream(train.sources, [block.rows for block in blocks])
-    embeddings, usable, rows, partner_rows, tiers = [], [], [], [], []
-    for block in tracker.track(blocks, "Masking and composing", sum(map(len, blocks))):
-        images = next(batches)
-        with tracker.stage("masks"):
-            masks = {each: each.masks(block.rows, images, lambda masked: head(embed(masked))) for each in readings}
+    variants = [Variant(each.name, reading) for each in readings for reading in readings[each]]
+
+    def build(number: int, images: Tensor) -> Bank:
+        block = blocks[number]
+        masks = {each: each.masks(block.rows, images) for each in readings}
         cores = [as_core(masks[each], reading) for each in readings for reading in readings[each]]
         sound = torch.stack([is_usable(core).cpu() for core in cores])
         fill, own = mean_colour(images), slice(len(block))
         draws = [(partners, False) for partners in block.partners] + [(torch.arange(len(block)), True)] * core_alone
+        parts = []
         for partners, alone in draws:
             others = fill if alone else images[partners]
             made = [embed(compose(images[own], core[own], others, core[partners], fill)).cpu() for core in cores]
-            embeddings.append(torch.stack(made))
-            usable.append(sound[:, own] & sound[:, partners])
-            rows.append(block.rows[own])
-            partner_rows.append(block.rows[partners])
-            tiers.append(torch.full((len(block),), block.tier))
-    variants = [Variant(each.name, reading) for each in readings for reading in readings[each]]
-    return Bank(variants, torch.cat(embeddings, 1), torch.cat(usable, 1), *map(torch.cat, (rows, partner_rows, tiers)))
+            usable, tiers = sound[:, own] & sound[:, partners], torch.full((len(block),), block.tier)
+            parts.append(Bank(variants, torch.stack(made), usable, block.rows[own], block.rows[partners], tiers))
+        return Bank.joined(parts)
+
+    return Bank.joined(engine.each(train.sources, [block.rows for block in blocks], build, "Masking and composing"))

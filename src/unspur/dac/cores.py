@@ -1,5 +1,6 @@
 """The cores of many training images, held as bits, and the Datasets by which users take them to their own loops."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -13,8 +14,8 @@ from torchvision.transforms.functional import to_pil_image
 from unspur.dac.bank import Masks
 from unspur.dac.compose import compose, mean_colour
 from unspur.dac.masking import is_usable
-from unspur.data.images import decode
 from unspur.data.rows import Split
+from unspur.engine.loading import model_pixels
 from unspur.engine.runner import Engine
 from unspur.models.preprocessing import Preprocessing
 
@@ -27,6 +28,8 @@ class Cores:
     preprocessing: Preprocessing
     bits: dict[int, np.ndarray]
     """By training row. Rows whose mask is empty or full are left out."""
+    described: Tensor | None = None
+    """What `describe` made of those rows, in their order."""
 
     @classmethod
     def find(
@@ -35,19 +38,20 @@ class Cores:
         train: Split,
         masks: Masks,
         rows: Tensor,
-        watch: Callable[[Tensor, Tensor], object] | None = None,
+        describe: Callable[[Tensor, Tensor], Tensor] | None = None,
     ) -> "Cores":
-        """`watch` is shown each batch's normalised images and cores."""
-        batches, bits = rows.split(min(engine.batch_size, _LARGEST_BATCH)), dict[int, np.ndarray]()
-        stream = engine.tracker.track(engine.stream(train.sources, batches), "Masking", len(rows))
-        for images, batch in zip(stream, batches, strict=True):
-            cores = masks.cores(batch, images)
+        """`describe` turns a batch's normalised images and cores into a row for each."""
+        batches = rows.split(min(engine.batch_size, _LARGEST_BATCH))
+
+        def mask(number: int, images: Tensor) -> tuple[Tensor, np.ndarray, Tensor]:
+            cores = masks.cores(batches[number], images)
             usable = is_usable(cores).cpu()
-            packed = np.packbits(cores.cpu()[usable].flatten(1).numpy(), axis=1)
-            bits.update(zip(batch[usable].tolist(), packed, strict=True))
-            if watch:
-                watch(images, cores)
-        return cls(train, engine.classifier.preprocessing, bits)
+            described = describe(images, cores).cpu()[usable] if describe else torch.empty(0)
+            return batches[number][usable], np.packbits(cores.cpu()[usable].flatten(1).numpy(), axis=1), described
+
+        kept, packed, described = zip(*engine.each(train.sources, batches, mask, "Masking"), strict=True)
+        bits = dict(zip(torch.cat(kept).tolist(), itertools.chain(*packed), strict=True))
+        return cls(train, engine.classifier.preprocessing, bits, torch.cat(described) if describe else None)
 
     def of(self, rows: Sequence[int]) -> Tensor:
         """Bool (B, 1, H, W)."""
@@ -56,7 +60,7 @@ class Cores:
         return torch.from_numpy(flat).view(-1, 1, height, width).bool()
 
     def pixels(self, row: int) -> Tensor:
-        return self.preprocessing.pixels(decode(self.train.sources[row]))
+        return model_pixels(self.train.sources[row], self.preprocessing)
 
 
 class MaskedImages(Dataset[tuple[Image.Image, Tensor, int]]):
@@ -89,3 +93,22 @@ class Composites(Dataset[tuple[Image.Image, int]]):
         pixels, masks = torch.stack([cores.pixels(row) for row in pair]), cores.of(pair)
         made = compose(pixels[0], masks[0], pixels[1], masks[1], mean_colour(pixels.float()).byte())
         return to_pil_image(made), int(cores.train.labels[pair[0]])
+
+
+@dataclass(frozen=True)
+class Masker:
+    """What a finished repair needs in order to make those Datasets."""
+
+    engine: Engine
+    masks: Masks
+    sample: Split
+    """The training images that the repair looked at."""
+    train: Split
+
+    def masked_images(self) -> MaskedImages:
+        masks = self.masks if len(self.sample) == len(self.train) else self.masks.for_all_of(self.train, self.engine)
+        return MaskedImages(Cores.find(self.engine, self.train, masks, torch.arange(len(self.train))))
+
+    def composites(self) -> Composites:
+        pairs = self.masks.pairs
+        return Composites(Cores.find(self.engine, self.sample, self.masks, pairs.unique()), pairs)

@@ -1,7 +1,7 @@
 """Ways to divide an image in two. Validation chooses among them."""
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol
 
@@ -12,50 +12,75 @@ from torch import Tensor
 
 from unspur.dac.attribution import fine_maps, smoothed
 from unspur.dac.masking import SHARES, above_valley, knees, loss_curves, masks_by_share
+from unspur.data.images import Source
 from unspur.data.masks import read_mask
-from unspur.engine.runner import full_precision
-from unspur.models.classifier import Classifier
+from unspur.engine.runner import Engine
 from unspur.models.preprocessing import Preprocessing
 
 Predict = Callable[[Tensor], Tensor]
 
 _LEAST_RIVAL = 0.03
-_FINE_BATCH = 16
+_SMALL_BATCH = 16
 
 
 class Decomposer(Protocol):
     @property
     def name(self) -> str: ...
 
-    def masks(self, rows: Tensor, images: Tensor, predict: Predict) -> Tensor:
+    def masks(self, rows: Tensor, images: Tensor) -> Tensor:
         """Bool (B, 1, H, W), true on the part found, for these training rows and their normalised images."""
         ...
 
 
 @dataclass(frozen=True, eq=False)
 class PerImage:
-    """The poster's masks: each image's own last-block map, cut at the knee of its own loss curve."""
+    """The poster's masks: each image's own last-block map, cut at the knee of the loss curve."""
 
-    maps: Tensor
+    maps: Callable[[Tensor, Tensor], Tensor]
+    """From rows and their images."""
     labels: Tensor
+    predict: Predict
+    share: float | None = None
+    """What is hidden of every image. Without it each has its own knee, which takes six more passes over it."""
     name: str = "per-image"
 
-    def masks(self, rows: Tensor, images: Tensor, predict: Predict) -> Tensor:
-        candidates = masks_by_share(self.maps[rows].to(images.device), (images.shape[2], images.shape[3]), SHARES)
-        curves = loss_curves(images, self.labels[rows].to(images.device), candidates, predict)
-        return candidates[knees(curves), torch.arange(len(rows), device=images.device)]
+    def masks(self, rows: Tensor, images: Tensor) -> Tensor:
+        if self.share is not None:
+            return self._cut(rows, images, [self.share])[0]
+        candidates = self._cut(rows, images, SHARES)
+        return candidates[self._knees(rows, images, candidates), torch.arange(len(rows), device=images.device)]
+
+    def at_usual_knees(self, engine: Engine, sources: Sequence[Source], rows: Tensor) -> list["PerImage"]:
+        """Cut at the upper quartile of these rows' knees, and at the lower one if that differs.
+
+        A core must not take in a rim of the shortcut. So the object is best masked tightly, and a shortcut widely.
+        """
+        batches = rows.split(_SMALL_BATCH)
+
+        def find(number: int, images: Tensor) -> Tensor:
+            return self._knees(batches[number], images, self._cut(batches[number], images, SHARES)).cpu()
+
+        found = torch.cat(engine.each(sources, batches, find)).sort().values
+        tight, wide = (SHARES[found[quarter * len(found) // 4]] for quarter in (3, 1))
+        return [replace(self, share=tight), *[replace(self, share=wide, name="per-image-wide")] * (wide != tight)]
+
+    def _cut(self, rows: Tensor, images: Tensor, shares: Sequence[float]) -> Tensor:
+        return masks_by_share(self.maps(rows, images).to(images.device), (images.shape[2], images.shape[3]), shares)
+
+    def _knees(self, rows: Tensor, images: Tensor, candidates: Tensor) -> Tensor:
+        return knees(loss_curves(images, self.labels[rows].to(images.device), candidates, self.predict))
 
 
 @dataclass(frozen=True, eq=False)
 class Fine:
     """Each image's own map at stride 8, cut between its low and high values. It can find a small, moving mark."""
 
-    classifier: Classifier
+    engine: Engine
+    mixed: bool
     name: str = "fine"
 
-    def masks(self, rows: Tensor, images: Tensor, predict: Predict) -> Tensor:
-        with full_precision():
-            maps = torch.cat([fine_maps(self.classifier, batch) for batch in images.split(_FINE_BATCH)])
+    def masks(self, rows: Tensor, images: Tensor) -> Tensor:
+        maps = self.engine.run(fine_maps, images, self.mixed)[0].to(images.device)
         return above_valley(smoothed(maps), (images.shape[2], images.shape[3]))
 
 
@@ -90,7 +115,7 @@ class Consensus:
             mask = torch.from_numpy(to_mask < to_rivals)
         return cls(mask, f"consensus-{share:g}")
 
-    def masks(self, rows: Tensor, images: Tensor, predict: Predict) -> Tensor:
+    def masks(self, rows: Tensor, images: Tensor) -> Tensor:
         return self.mask.to(images.device).expand(len(rows), 1, -1, -1)
 
 
@@ -102,15 +127,14 @@ class Own:
     preprocessing: Preprocessing
     name: str = "own"
 
-    def masks(self, rows: Tensor, images: Tensor, predict: Predict) -> Tensor:
+    def masks(self, rows: Tensor, images: Tensor) -> Tensor:
         blank = torch.zeros(1, *self.preprocessing.size, dtype=torch.bool)
         paths = [self.paths[row] for row in rows.tolist()]
         masks = [self.preprocessing.mask(read_mask(path)) if path else blank for path in paths]
         return torch.stack(masks).to(images.device)
 
 
-def consensus_map(classifier: Classifier, batches: Iterable[Tensor]) -> Tensor:
+def consensus_map(engine: Engine, sources: Sequence[Source], mixed: bool) -> Tensor:
     """The mean (h, w) of the images' evidence for their prediction, each map scaled to a peak of 1."""
-    with full_precision():
-        maps = torch.cat([fine_maps(classifier, images) for images in batches]).relu()
-    return (maps / maps.amax((1, 2), keepdim=True).clamp_min(1e-12)).mean(0).cpu()
+    maps = engine.explained(sources, None, fine_maps, mixed).maps.relu()
+    return (maps / maps.amax((1, 2), keepdim=True).clamp_min(1e-12)).mean(0)

@@ -1,17 +1,18 @@
 """Foreground masks, which owe nothing to the starting model and so always mark the core."""
 
-from collections.abc import Iterable
+import threading
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from unspur.dac.decomposers import Predict
 from unspur.dac.masking import above_valley, valleys
-from unspur.engine.mixed import mixed_precision
+from unspur.engine.devices import mixed_precision
 from unspur.engine.runner import Engine
+from unspur.evaluation.regression import ridge_regression
 from unspur.models.foreground import Dino
 
+_BATCH = 16
 _RIDGE = 0.01
 _TIGHTNESS = 0.5
 
@@ -21,16 +22,19 @@ class Foreground:
 
     name = "foreground"
 
-    def __init__(self, engine: Engine, sample: Iterable[Tensor]) -> None:
+    def __init__(self, engine: Engine, sample: Tensor) -> None:
+        """`sample` holds the normalised images that the probe learns from."""
         self._dino, self._engine = Dino(engine.device), engine
-        self._latest: tuple[Tensor, tuple[Tensor, Tensor]] | None = None
-        features, attention = (torch.cat(parts) for parts in zip(*map(self._patches, sample), strict=True))
+        self._latest = threading.local()
+        seen = engine.across(
+            lambda images: [each.cpu() for each in self._run(images.to(engine.device))], sample.split(_BATCH)
+        )
+        features, attention = (torch.cat(parts).to(engine.device) for parts in zip(*seen, strict=True))
         attended = (attention > valleys(attention)).flatten().float()
         centred = features.flatten(0, 2) - features.mean((0, 1, 2))
-        covariance = centred.T @ centred / len(centred) + _RIDGE * torch.eye(centred.shape[1], device=engine.device)
-        self._probe = torch.linalg.solve(covariance, centred.T @ attended / len(centred))
+        self._probe = ridge_regression(centred, attended, _RIDGE)
 
-    def masks(self, rows: Tensor, images: Tensor, predict: Predict) -> Tensor:
+    def masks(self, rows: Tensor, images: Tensor) -> Tensor:
         # Cut tightly, since a rim of the old background would carry the shortcut along with the object.
         return above_valley(self._patches(images)[0] @ self._probe, (images.shape[2], images.shape[3]), _TIGHTNESS)
 
@@ -41,9 +45,9 @@ class Foreground:
         return F.normalize((features * weights[..., None]).sum((1, 2)))
 
     def _patches(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        if self._latest is None or self._latest[0] is not images:  # a batch is often masked and then described
-            self._latest = images, self._run(images)
-        return self._latest[1]
+        if getattr(self._latest, "images", None) is not images:  # a batch is often masked and then described
+            self._latest.images, self._latest.patches = images, self._run(images)
+        return self._latest.patches
 
     def _run(self, images: Tensor) -> tuple[Tensor, Tensor]:
         with mixed_precision(images.device):

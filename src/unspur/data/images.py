@@ -4,7 +4,7 @@ import hashlib
 import struct
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,16 @@ import numpy as np
 import torch
 from PIL import ExifTags, Image
 
-from unspur.data.pictures import as_rgb, as_shown, opened, require_range, require_size, size_limit, upright
+from unspur.data.pictures import (
+    as_rgb,
+    as_shown,
+    decode_small,
+    opened,
+    require_range,
+    require_size,
+    size_limit,
+    upright,
+)
 from unspur.errors import InputError, first_line
 
 IMAGE_SUFFIXES = frozenset(
@@ -61,10 +70,10 @@ def names_image(name: str) -> bool:
     return "." + name.strip().rpartition(".")[2].lower() in IMAGE_SUFFIXES and "." in name
 
 
-def decode(source: Source) -> Image.Image:
-    """The upright 8-bit RGB picture."""
+def decode(source: Source, least_side: int | None = None) -> Image.Image:
+    """The upright 8-bit RGB picture. A JPEG file may be scaled down, as long as each side keeps `least_side`."""
     with reading(source):
-        return as_shown(_load(source))
+        return as_shown(_load(source, least_side))
 
 
 def inspect(source: Source, any_range: bool = False) -> Facts:
@@ -91,6 +100,13 @@ def digest_of(source: Source) -> str:
         return inspect(source)[0]
     with reading(source), source.open("rb") as file:
         return "f" + hashlib.file_digest(file, "sha256").hexdigest()[:_DIGITS]
+
+
+def length_of(source: Source) -> int | None:
+    """A file's bytes, or None if it is missing. All images in memory have the length -1."""
+    with suppress(OSError, ValueError):
+        return source.stat().st_size if isinstance(source, Path) else -1
+    return None
 
 
 @contextmanager
@@ -127,10 +143,12 @@ def _check(image: Image.Image) -> tuple[int, int]:
     return size
 
 
-def _load(source: Source) -> Image.Image:
+def _load(source: Source, least_side: int | None = None) -> Image.Image:
     if isinstance(source, Item):
         return upright(_fetch(source))
     with opened(source) as image:
+        if least_side:
+            decode_small(image, least_side)
         return upright(image)
 
 

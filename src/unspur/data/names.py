@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Set
+from functools import lru_cache
 from pathlib import Path
 from typing import Literal
 
@@ -20,12 +21,13 @@ _SPLIT_WORDS: dict[SplitName, str] = {
 _SPLIT_PATTERNS = {split: re.compile(f"({words})_?(set|split|data)?") for split, words in _SPLIT_WORDS.items()}
 # The zero-width joiners are not among these: they change how Persian, Indic scripts and emoji are written.
 _INVISIBLE = dict.fromkeys(map(ord, "\u00ad\u200b\u200e\u200f\u202a\u202b\u202c\u2060\ufeff"))
+_REMEMBERED = 1024  # a table repeats the same few words on every row
 _NARROW = {0x3000: " "} | {code: chr(code - 0xFEE0) for code in range(0xFF01, 0xFF5F)}
 
 
 def clean_text(text: str) -> str:
     """Without the outer spaces and the invisible marks that come with copying and pasting."""
-    return text.translate(_INVISIBLE).strip()
+    return (text if text.isascii() else text.translate(_INVISIBLE)).strip()
 
 
 def clean_name(value: object) -> str:
@@ -34,11 +36,13 @@ def clean_name(value: object) -> str:
     return re.sub(r"^(-?\d+)\.0$", r"\1", name)
 
 
+@lru_cache(_REMEMBERED)
 def fold(name: str) -> str:
     """A column's or split's name, whatever its case, width, spacing and outer punctuation."""
     return re.sub(r"[\s_-]+", "_", _plain(name).removeprefix("#").strip())
 
 
+@lru_cache(_REMEMBERED)
 def split_named(word: str) -> SplitName | None:
     folded = fold(word)
     return next((split for split, pattern in _SPLIT_PATTERNS.items() if pattern.fullmatch(folded)), None)

@@ -2,10 +2,9 @@
 
 from collections.abc import Sequence, Set
 from contextlib import suppress
-from pathlib import Path
 from typing import get_args
 
-from unspur.data.images import Source, UnreadableError, digest_of
+from unspur.data.images import UnreadableError, digest_of, length_of
 from unspur.data.names import SplitName
 from unspur.data.rows import Data, Row
 from unspur.errors import listing
@@ -40,10 +39,10 @@ def kept_apart(rows: Sequence[Row], data: Data, seen: Set[str], name: str, track
     order: tuple[SplitName, ...] = get_args(SplitName)
     earlier = [row for row in data.rows if order.index(row.split) < order.index(rows[0].split)]
     # Only a file of the same length can be a copy, so most of the earlier images are never read.
-    lengths, copies = {_length(row.source) for row in rows}, set()
+    lengths, copies = {length_of(row.source) for row in rows}, set()
     for row in earlier:
         with suppress(UnreadableError):
-            if row.digest or _length(row.source) in lengths:
+            if row.digest or length_of(row.source) in lengths:
                 copies.add(row.digest or digest_of(row.source))
     ids = {row.id for row in earlier if row.id is not None}
     ids |= ids_of(rows, seen)
@@ -75,9 +74,3 @@ def families(rows: Sequence[Row]) -> list[list[Row]]:
     for row in rows:
         members.setdefault(head(row.digest), []).append(row)
     return [members[digest] for digest in sorted(members)]
-
-
-def _length(source: Source) -> int | None:
-    with suppress(OSError, ValueError):
-        return source.stat().st_size if isinstance(source, Path) else -1
-    return None

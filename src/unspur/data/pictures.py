@@ -1,6 +1,7 @@
 """Opens image files within a size limit, and turns any mode into the picture that a viewer would show."""
 
 import io
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -19,6 +20,13 @@ def opened(path: Path) -> Iterator[Image.Image]:
     with Image.open(path) as image:
         require_size(image)
         yield image
+
+
+def decode_small(image: Image.Image, least_side: int) -> None:
+    """Have a JPEG load at a half, a quarter or an eighth. The scale must divide both sides, or a crop would shift."""
+    scales = (n for n in (8, 4, 2) if math.gcd(*image.size) % n == 0 and min(image.size) >= n * least_side)
+    if scale := next(scales, None):
+        image.draft(None, (image.width // scale, image.height // scale))
 
 
 def require_size(image: Image.Image) -> None:

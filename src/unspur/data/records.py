@@ -27,7 +27,7 @@ def read_records(path: Path, names: Mapping[str, str], required: Collection[str]
     records, overlong = [], set()
     for line, cells in sheet.lines:
         record = {role: _text(path, line, role, cells[at : at + 1]) for role, at in positions.items()}
-        is_header = all(fold(record[role]) == folded[at] for role, at in positions.items())
+        is_header = all(fold(record[role]) == folded[at] for role, at in reversed(positions.items()))
         if is_header or not any(cell.strip() if isinstance(cell, str) else cell is not None for cell in cells):
             continue
         if sheet.separator and any(cell.strip() for cell in cells[len(folded) :]):
@@ -67,9 +67,10 @@ def _text(path: Path, line: int, role: str, cells: Sequence[Any]) -> str:
 def _without_remarks(path: Path, records: list[Record]) -> list[Record]:
     """A remark names no file, and has no label or split that an image has. Other faulty rows stay, to be reported."""
     images = [record for _, record in records if names_image(record["path"])]
-    if not images:
+    if len(images) in (0, len(records)):
         return records
-    known = {(role, clean_name(record[role])) for record in images for role in ("label", "split") if record.get(role)}
+    spelled = {(role, record[role]) for record in images for role in ("label", "split") if record.get(role)}
+    known = {(role, clean_name(cell)) for role, cell in spelled}
     remarks = {
         line
         for line, record in records

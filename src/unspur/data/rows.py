@@ -1,7 +1,10 @@
 """What every reader produces, and the columnar form that the rest of the library works on."""
 
+import hashlib
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
 import torch
@@ -40,6 +43,14 @@ class Data:
     def of(cls, rows: list[Row]) -> "Data":
         return cls(rows, in_order(row.label for row in rows))
 
+    @cached_property
+    def fingerprint(self) -> str:
+        """A hash of the surveyed images, labels, groups, splits and ids, whatever their order and file names."""
+        facts = sorted(
+            (row.digest, row.label, row.group or "", row.split, *filter(None, [row.id])) for row in self.rows
+        )
+        return hashlib.sha256(json.dumps(facts).encode()).hexdigest()
+
     def part(self, split: SplitName) -> list[Row]:
         return [row for row in self.rows if row.split == split]
 
@@ -75,6 +86,17 @@ class Split:
         names = in_order(group for group in groups if group is not None)
         index = {None: NO_GROUP} | {name: position for position, name in enumerate(names)}
         return replace(self, groups=torch.tensor([index[name] for name in groups], dtype=torch.long), group_names=names)
+
+    def sources_of(self, rows: Tensor) -> list[Source]:
+        return [self.sources[row] for row in rows.tolist()]
+
+    def subset(self, rows: Tensor) -> "Split":
+        listed = {
+            name: [values[row] for row in rows.tolist()]
+            for name in ("sources", "digests", "masks", "ids")
+            if (values := getattr(self, name))
+        }
+        return replace(self, labels=self.labels[rows], groups=self.groups[rows], **listed)  # type: ignore[arg-type]
 
     def group_of(self, row: int) -> str | None:
         return None if self.groups[row] == NO_GROUP else self.group_names[self.groups[row]]

@@ -1,16 +1,17 @@
 """Opens every image once before long work starts: to find the broken ones, and to learn digests and sizes."""
 
-import hashlib
-import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from unspur.data.images import Facts, Skipped, Source, UnreadableError, inspect
-from unspur.data.rows import Data, Row
+from unspur.data.images import Facts, Skipped, Source, UnreadableError, inspect, length_of
+from unspur.data.rows import Data
 from unspur.errors import InputError, listing
+from unspur.parallel import processes
+from unspur.parallel.threads import ahead, decoders
 from unspur.tracker import Tracker, log
 
 _MOST_IN_A_LINE = 8
+_SIZED, _LARGE_FILE = 32, 30_000
 
 
 class UnreadableImagesError(InputError):
@@ -63,20 +64,27 @@ def report_unreadable(faults: Sequence[Skipped], total: int, skip: bool, note: C
 def _inspect_each(
     sources: Sequence[Source], tracker: Tracker, skip: bool, check: Callable[[Source], Facts] = inspect
 ) -> tuple[dict[int, Facts], tuple[Skipped, ...]]:
-    facts, faults = {}, []
-    for index, source in enumerate(tracker.track(sources, "Checking images", len(sources))):
+    def outcome(source: Source) -> Facts | Skipped:
         try:
-            facts[index] = check(source)
+            return check(source)
         except UnreadableError as error:
-            faults.append(error.image)
+            return error.image
+
+    def outcomes(some: Sequence[Source]) -> Iterator[Facts | Skipped]:
+        made = ahead(outcome, some, decoders()) if _are_large(some) else map(outcome, some)
+        for _, each in zip(tracker.track(some, "Checking images", len(some)), made, strict=True):
+            yield each
+
+    found = processes.dealt_out(outcomes, sources)
+    faults = tuple(each for each in found if isinstance(each, Skipped))
     report_unreadable(faults, len(sources), skip, tracker.note)
-    return facts, tuple(faults)
+    return {index: each for index, each in enumerate(found) if not isinstance(each, Skipped)}, faults
 
 
-def fingerprint(rows: Sequence[Row]) -> str:
-    """A hash of the images, labels, groups, splits and ids, whatever their order and file names."""
-    facts = sorted((row.digest, row.label, row.group or "", row.split, *filter(None, [row.id])) for row in rows)
-    return hashlib.sha256(json.dumps(facts).encode()).hexdigest()
+def _are_large(sources: Sequence[Source]) -> bool:
+    """Checking a small file is mostly Python's work, which threads would only slow down."""
+    lengths = [length_of(source) or 0 for source in sources[:: len(sources) // _SIZED + 1]]
+    return sum(lengths) > _LARGE_FILE * len(lengths)
 
 
 def typical_size(sizes: Sequence[tuple[int, int]]) -> tuple[int, int]:

@@ -47,8 +47,8 @@ class _Table:
         if "split" not in cells:
             return "train"
         word = self.filled(line, cells, "split")
-        if clean_name(word) in self.layout.splits:
-            return self.layout.splits[clean_name(word)]
+        if self.layout.splits and (name := clean_name(word)) in self.layout.splits:
+            return self.layout.splits[name]
         split = split_named(word)
         if split is None:
             raise InputError(f"Line {line} of {self.path} has the split {word!r}; write train, val or test.")

@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from unspur.engine.runner import Engine, random_state, restore_random_state
+from unspur.engine.devices import random_state, restore_random_state
+from unspur.engine.runner import Engine
 
 
 class Checkpoints:

@@ -2,30 +2,31 @@
 
 import logging
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 import onnx
-import onnxruntime
 import torch
 from onnxruntime import quantization
 from torch import Tensor
 
-from unspur.engine.mixed import has_bf16
-from unspur.engine.runner import Engine
+from unspur.data.images import Source
+from unspur.engine.devices import has_bf16
+from unspur.engine.runner import Attribute, Engine
+from unspur.engine.runtime import Embed, open_onnx
 from unspur.errors import first_line
+from unspur.models.classifier import Classifier
 from unspur.models.export import INPUT
 
-Embed = Callable[[Tensor], Tensor]
+_MOST_ROUNDING = 0.05
 
 
 @dataclass(frozen=True)
 class Backbone:
     precision: str
     embed: Embed
-    """Normalised images (B, C, H, W) to float32 embeddings (B, D), on the images' device."""
 
 
 def fast_backbone(engine: Engine, graph: onnx.ModelProto, calibration: Tensor) -> Backbone:
@@ -48,27 +49,20 @@ def fast_backbone(engine: Engine, graph: onnx.ModelProto, calibration: Tensor) -
 
 
 def bf16(engine: Engine) -> Embed:
-    def embed(images: Tensor) -> Tensor:
-        with torch.autocast(engine.device.type, torch.bfloat16):
-            return engine.embed(images).float()
-
-    return embed
+    return lambda images: engine.run(Classifier.embed, images, mixed=True)[0].to(engine.device)
 
 
-def open_onnx(path: Path, batch_size: int) -> Embed:
-    """Run an ONNX file on the CPU, from normalised images to its first output."""
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = torch.get_num_threads()
-    options.log_severity_level = 3
-    # Between calls PyTorch needs the cores that these threads would otherwise spin on.
-    options.add_session_config_entry("session.force_spinning_stop", "1")
-    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-
-    def run(images: Tensor) -> Tensor:
-        batches = images.cpu().contiguous().split(batch_size)
-        return torch.cat([torch.from_numpy(session.run(None, {INPUT: batch.numpy()})[0]) for batch in batches])
-
-    return run
+def bf16_is_close(engine: Engine, sample: Sequence[Source], work: Attribute) -> bool:
+    """Whether the device has bf16, and its rounding is small beside the differences among these images' features."""
+    if not has_bf16(engine.device):
+        return False
+    images = engine.images(sample, torch.arange(len(sample)))
+    exact = engine.embed(images)
+    try:
+        error = engine.run(work, images, mixed=True)[1] - exact.cpu()
+    except Exception:  # the network's own code may raise anything
+        return False
+    return bool(error.norm() <= _MOST_ROUNDING * (exact - exact.mean(0)).norm().cpu())
 
 
 class _Calibration(quantization.CalibrationDataReader):

@@ -8,6 +8,8 @@ from typing import Any
 
 import torch
 
+from unspur.parallel import processes
+
 _WORK_PER_SAVING = 20
 
 
@@ -23,17 +25,12 @@ class Journal:
         self._due = 0.0
 
     def read(self, key: object) -> Any:
-        if self._folder is None or not (path := self._path(key)).exists():
-            return None
-        try:
-            value, seconds = torch.load(path, map_location="cpu", weights_only=True)
-        except Exception:  # a power cut can leave a renamed file damaged, and the work is then simply done again
-            return None
+        value, seconds = processes.from_leader(lambda: self._load(key)) if self._folder else (None, 0)
         self._charge(seconds)
         return value
 
     def write(self, key: object, value: object, seconds: float = 0) -> None:
-        if self._folder is None:
+        if self._folder is None or not processes.leads():
             return
         started, partial = time.perf_counter(), self._folder / "partial"
         self._folder.mkdir(parents=True, exist_ok=True)
@@ -55,6 +52,12 @@ class Journal:
         value = make()
         self.write(key, value, time.perf_counter() - started)
         return value
+
+    def _load(self, key: object) -> tuple[Any, float]:
+        try:
+            return torch.load(self._path(key), map_location="cpu", weights_only=True)
+        except Exception:  # absent, or damaged by a power cut, and the work is then simply done again
+            return None, 0
 
     def _path(self, key: object) -> Path:
         assert self._folder

@@ -1,28 +1,36 @@
-"""Streams images through a frozen classifier in full precision."""
+"""Runs a frozen classifier over many images. Each batch goes to one core or GPU, in one of the processes."""
 
-import os
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from queue import Empty, SimpleQueue
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import torch
-from PIL import Image
 from torch import Tensor
 
-from unspur.data.images import Source, decode
-from unspur.errors import InputError
+from unspur.data.images import Source
+from unspur.engine.devices import full_precision, mixed_precision
+from unspur.engine.loading import Prepare, model_pixels, training_batches
+from unspur.engine.runtime import Embed, gap, open_onnx
+from unspur.models.anatomy import probe
 from unspur.models.classifier import Classifier
+from unspur.parallel import processes
+from unspur.parallel.threads import MOST_THREADS, ahead, decoders, side_by_side
 from unspur.tracker import Tracker
 
-# On a CPU, batches whose activations stay in the cache are the fastest.
-_PIXELS_PER_BATCH = {"cpu": 16 * 160 * 160, "cuda": 128 * 224 * 224}
-_LARGEST_BATCH = 256
-_MOST_DECODERS = 8
+if TYPE_CHECKING:
+    import onnx
 
-Prepare = Callable[[Image.Image, int, tuple[int, int]], Tensor]
-"""From a picture, its index, and its batch and place there, to uint8 pixels (C, H, W)."""
+_CACHED_PIXELS, _PIXELS_IN_FLIGHT, _GPU_PIXELS = 16 * 160 * 160, 64 * 224 * 224, 128 * 224 * 224
+_LEAST_BATCH, _LARGEST_BATCH = 16, 256
+_WORK_WORTH_TRACING = 2e14
+_GAIN_ON_WIDE_KERNELS = 0.05
+
+R = TypeVar("R")
+Attribute = Callable[[Classifier, Tensor], Tensor]
+"""Runs the classifier on a batch, and returns attribution maps (B, h, w)."""
 
 
 @dataclass(frozen=True)
@@ -34,55 +42,17 @@ class Features:
     maps: Tensor
 
 
-def pick_device(name: str | None) -> torch.device:
-    """The named device, or a CUDA GPU where there is one."""
-    try:
-        device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
-    except RuntimeError as error:
-        raise InputError(f"{name!r} is not a device; write cpu, cuda or cuda:N.") from error
-    if device.type != "cpu" and (device.type != "cuda" or (device.index or 0) >= torch.cuda.device_count()):
-        raise InputError(f"The device {name!r} is not available; use cpu or a CUDA GPU that PyTorch can see.")
-    return device
-
-
-@contextmanager
-def seeded(seed: int, device: torch.device) -> Iterator[None]:
-    """Seed torch's global generators for the block, and put the caller's state back afterwards."""
-    if not 0 <= seed < 2**63:
-        raise InputError(f"The seed must be a whole number from 0 to 2^63 - 1, not {seed}.")
-    with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
-        torch.default_generator.manual_seed(seed)
-        if device.type == "cuda":
-            with torch.cuda.device(device):
-                torch.cuda.manual_seed(seed)
-        yield
-
-
-def random_state(device: torch.device) -> list[Tensor]:
-    return [torch.get_rng_state(), *([torch.cuda.get_rng_state(device)] if device.type == "cuda" else [])]
-
-
-def restore_random_state(state: list[Tensor], device: torch.device) -> None:
-    torch.set_rng_state(state[0])
-    if device.type == "cuda":
-        torch.cuda.set_rng_state(state[1], device)
-
-
-@contextmanager
-def full_precision() -> Iterator[None]:
-    """Switch off TF32, which cuDNN otherwise uses for float32 convolutions."""
-    with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
-        yield
-
-
 class Engine:
     def __init__(self, classifier: Classifier, device: torch.device, tracker: Tracker) -> None:
         self.classifier = classifier.copy()
         self.classifier.network.to(device, memory_format=classifier.anatomy.memory_format)
         self.device = device
         self.tracker = tracker
-        height, width = classifier.preprocessing.size
-        self.batch_size = min(max(_PIXELS_PER_BATCH[device.type] // (height * width), 1), _LARGEST_BATCH)
+        pixels = math.prod(classifier.preprocessing.size)
+        self._on_cpu = device.type == "cpu"
+        self.batch_size = min(_cpu_batch(pixels) if self._on_cpu else math.ceil(_GPU_PIXELS / pixels), _LARGEST_BATCH)
+        self._idle = SimpleQueue[Classifier]()
+        self._traced: Embed | None = None
 
     def on_cpu(self) -> Classifier:
         """A copy of the classifier, fit to be saved."""
@@ -90,59 +60,139 @@ class Engine:
         classifier.network.to("cpu", memory_format=torch.contiguous_format)
         return classifier
 
-    def stream(
-        self, sources: Sequence[Source], batches: Iterable[Tensor] | None = None, prepare: Prepare | None = None
-    ) -> Iterator[Tensor]:
-        """Normalised images on the device: for each tensor of indices, or all in order. Few are held at a time."""
-        preprocessing = self.classifier.preprocessing
-        pixels = prepare or (lambda picture, index, place: preprocessing.pixels(picture))
+    def pixels(self, source: Source) -> Tensor:
+        """uint8 (C, H, W), which must not be changed."""
+        return model_pixels(source, self.classifier.preprocessing, self.tracker.thumbnails)
 
-        def load(batch: int, indices: Tensor) -> Tensor:
-            places = enumerate(indices.tolist())
-            return torch.stack([pixels(decode(sources[index]), index, (batch, at)) for at, index in places])
+    def images(self, sources: Sequence[Source], rows: Tensor) -> Tensor:
+        """Normalised images on the device."""
+        return self._normalised(self._load(sources, rows))
 
-        def finish(loading: Future[Tensor]) -> Tensor:
-            return preprocessing.normalise(loading.result().to(self.device))
+    def stream(self, batches: Sequence[Tensor], prepare: Prepare) -> Iterator[Tensor]:
+        """Normalised images for training, which every process gets in full."""
+        shape = self.classifier.preprocessing.input_size
+        return map(self._normalised, training_batches(batches, prepare, shape, decoders()))
 
-        if batches is None:
-            batches = torch.arange(len(sources)).split(self.batch_size)
-        decoders = min(os.cpu_count() or 1, _MOST_DECODERS)
-        with ThreadPoolExecutor(decoders) as pool:
-            ahead: deque[Future[Tensor]] = deque()
-            for batch, indices in enumerate(batches):
-                ahead.append(pool.submit(load, batch, indices))
-                if len(ahead) > decoders:
-                    yield finish(ahead.popleft())
-            yield from map(finish, ahead)
+    def across(self, work: Callable[[Tensor], R], batches: Sequence[Tensor], title: str | None = None) -> list[R]:
+        """Each batch's result, which must be on the CPU. `work` runs in threads, and draws no random numbers."""
+        return self._spread(lambda number, _: work(batches[number]), lambda number: None, batches, title)
 
-    def features(
+    def each(
         self,
         sources: Sequence[Source],
-        title: str | None,
-        attribute: Callable[[Classifier, Tensor], Tensor] | None = None,
-    ) -> Features:
-        """One pass. `attribute` runs the classifier on a batch, and returns attribution maps."""
-        embeddings, maps = [], []
-        for images in self.tracker.track(self.stream(sources), title, len(sources)):
-            batch = images.contiguous(memory_format=torch.channels_last)
-            with full_precision(), self.classifier.listening() as heard:
-                if attribute:
-                    maps.append(attribute(self.classifier, batch).cpu())
-                else:
-                    self.classifier.embed(batch)
-            embeddings.append(heard().detach().cpu())
-        stacked = torch.cat(embeddings)
-        return Features(stacked, self.classifier.head(stacked), torch.cat(maps) if maps else torch.empty(0))
+        batches: Sequence[Tensor],
+        work: Callable[[int, Tensor], R],
+        title: str | None = None,
+    ) -> list[R]:
+        """As `across`, where `work` is given a batch's number and its normalised images."""
+        return self._spread(
+            lambda number, pixels: work(number, self._normalised(pixels)),
+            lambda number: self._load(sources, batches[number]),
+            batches,
+            title,
+        )
 
-    def kept_features(
-        self, sources: Sequence[Source], title: str, attribute: Callable[[Classifier, Tensor], Tensor] | None = None
+    def over(self, sources: Sequence[Source], work: Callable[[Tensor], Tensor], title: str | None = None) -> Tensor:
+        """What `work` makes of the normalised images, a row for each."""
+        batches = torch.arange(len(sources)).split(self.batch_size)
+        return torch.cat(self.each(sources, batches, lambda _, images: work(images).cpu(), title))
+
+    def logits(self, sources: Sequence[Source], title: str | None) -> Tensor:
+        """(N, K), in full precision."""
+        self._trace_if_worth_it(len(sources))
+        head = self.classifier.head
+        return self.over(sources, lambda images: head(self.embed(images)), title)
+
+    def features(self, sources: Sequence[Source], title: str | None) -> Features:
+        """In full precision, and without maps."""
+        self._trace_if_worth_it(len(sources))
+        embeddings = self.over(sources, self.embed, title)
+        return Features(embeddings, self.classifier.head(embeddings), torch.empty(0))
+
+    def explained(
+        self, sources: Sequence[Source], title: str | None, attribute: Attribute, mixed: bool = False
     ) -> Features:
-        """As `features`, through the run's journal. The title tells the sets of images apart."""
-        key = title, self.classifier.fingerprint()
-        return Features(**self.tracker.journal.kept(key, lambda: vars(self.features(sources, title, attribute))))
+        """Features with their maps, from the same pass. `mixed` allows bf16."""
+        batches = torch.arange(len(sources)).split(self.batch_size)
+        parts = self.each(sources, batches, lambda _, images: self.run(attribute, images, mixed), title)
+        maps, embeddings = (torch.cat(each) for each in zip(*parts, strict=True))
+        return Features(embeddings, self.classifier.head(embeddings), maps)
+
+    def kept(self, name: str, make: Callable[[], Features]) -> Features:
+        """Through the run's journal. The name tells the sets of images apart."""
+        return Features(**self.tracker.journal.kept((name, self.classifier.fingerprint()), lambda: vars(make())))
 
     def embed(self, images: Tensor) -> Tensor:
-        """Embeddings (B, D) of any number of normalised images, on the device."""
-        with full_precision():
-            batches = images.contiguous(memory_format=torch.channels_last).split(self.batch_size)
-            return torch.cat([self.classifier.embed(batch) for batch in batches])
+        """Embeddings (B, D) of any number of normalised images, in full precision and on the device."""
+        return self._traced(images) if self._traced else self.run(Classifier.embed, images)[0].to(self.device)
+
+    def run(self, work: Attribute, images: Tensor, mixed: bool = False) -> tuple[Tensor, Tensor]:
+        """What `work` makes of any number of images, and the embeddings that it passed through. Both on the CPU."""
+
+        def one(batch: Tensor) -> tuple[Tensor, Tensor]:
+            precision = mixed_precision(self.device) if mixed else full_precision(self.device)
+            with self._borrowed() as classifier, precision, classifier.listening() as heard:
+                made = work(classifier, batch.contiguous(memory_format=torch.channels_last))
+            return made.detach().float().cpu(), heard().detach().float().cpu()
+
+        parts = (side_by_side if self._on_cpu else map)(one, images.split(self.batch_size))
+        made, embeddings = (torch.cat(each) for each in zip(*parts, strict=True))
+        return made, embeddings
+
+    def use_graph(self, trace: Callable[[], "onnx.ModelProto"]) -> None:
+        """On a CPU, embed through ONNX Runtime from now on, if the backbone's trace agrees with PyTorch."""
+        if self._on_cpu and not self._traced:
+            with suppress(Exception):  # the exporter and ONNX Runtime each raise their own kinds
+                traced = open_onnx(trace().SerializeToString(), self.batch_size)
+                images = probe(self.classifier.preprocessing.input_size)
+                self._traced = None if gap(traced(images), self.embed(images)) else traced
+
+    def _trace_if_worth_it(self, images: int) -> None:
+        """Tracing takes seconds. ONNX Runtime gains far more on plain matrix products than on wider kernels."""
+        weights = self.classifier.network.parameters()
+        size = sum(each.numel() * (1 if each.shape[2:].numel() == 1 else _GAIN_ON_WIDE_KERNELS) for each in weights)
+        if images * math.prod(self.classifier.preprocessing.size) * size >= _WORK_WORTH_TRACING:
+            from unspur.models.export import trace_backbone  # onnx is slow to import
+
+            self.use_graph(lambda: trace_backbone(self.classifier))
+
+    def _spread(
+        self, work: Callable[[int, Any], R], load: Callable[[int], Any], batches: Sequence[Tensor], title: str | None
+    ) -> list[R]:
+        def part(numbers: Sequence[int]) -> Iterator[R]:
+            if self._on_cpu:
+                results = side_by_side(lambda number: work(number, load(number)), numbers)
+            else:
+                results = map(work, numbers, ahead(load, numbers, decoders()))
+            own = [batches[number] for number in numbers]
+            for _, result in zip(self.tracker.track(own, title, sum(map(len, own))), results, strict=True):
+                yield result
+
+        return processes.dealt_out(part, range(len(batches)))
+
+    @contextmanager
+    def _borrowed(self) -> Iterator[Classifier]:
+        """The classifier's weights in modules that no other thread uses, since hooks and users' modules keep state."""
+        try:
+            classifier = self._idle.get_nowait()
+        except Empty:
+            classifier = self.classifier.twin()
+        try:
+            yield classifier
+        finally:
+            self._idle.put(classifier)
+
+    def _load(self, sources: Sequence[Source], rows: Tensor) -> Tensor:
+        return torch.stack([self.pixels(sources[row]) for row in rows.tolist()])
+
+    def _normalised(self, pixels: Tensor) -> Tensor:
+        return self.classifier.preprocessing.normalise(pixels.to(self.device))
+
+
+def _cpu_batch(pixels: int) -> int:
+    """Activations should stay in the cache, yet on one core PyTorch is slow at 1x1 convolutions of under 16 images.
+
+    Every core holds a batch, so with many cores the batches shrink.
+    """
+    most = math.ceil(_PIXELS_IN_FLIGHT / pixels / min(torch.get_num_threads(), MOST_THREADS))
+    return min(max(_CACHED_PIXELS // pixels, _LEAST_BATCH), most)

@@ -8,6 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from unspur.evaluation.regression import ridge_regression, standardising
+
 _LEAST_FIRMNESS = 0.12
 _STANDARD_ERRORS = 1.5
 _LEAST_CONTRADICTIONS = 3
@@ -80,12 +82,11 @@ def complete_groups(embeddings: Tensor, labels: Tensor, groups: Tensor) -> Tenso
     tagged = groups >= 0
     if tagged.all():
         return groups
-    deviation, mean = torch.std_mean(embeddings, 0, correction=0)
-    features = F.pad((embeddings - mean) / (deviation + 0.1 * deviation.mean() + 1e-12), (0, 1), value=10.0).double()
+    mean, scale = standardising(embeddings)
+    features = F.pad((embeddings - mean) / scale, (0, 1), value=10.0).double()
     _, cell, sizes = torch.stack([labels, groups])[:, tagged].unique(dim=1, return_inverse=True, return_counts=True)
-    weighted = features[tagged].T / (sizes[cell] * len(sizes))
-    gram = weighted @ features[tagged] + _RIDGE * torch.eye(features.shape[1])
-    scores = features @ torch.linalg.solve(gram, weighted @ F.one_hot(groups[tagged]).double())
+    targets, weights = F.one_hot(groups[tagged]).double(), 1 / (sizes[cell] * len(sizes))
+    scores = features @ ridge_regression(features[tagged], targets, _RIDGE, weights)
     # A pair that no tag shows may not exist, and a few wrong guesses would make it the worst cell.
     seen = torch.zeros(int(labels.max()) + 1, scores.shape[1], dtype=torch.bool)
     seen[labels[tagged], groups[tagged]] = True

@@ -13,6 +13,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from unspur.evaluation.groups import evenly_weighted
 from unspur.evaluation.scores import margins
 from unspur.models.classifier import Head
 
@@ -75,8 +76,7 @@ class Validation:
 
     def balancing(self, counted: Tensor) -> Tensor:
         """Weights (..., N) for the counted images that sum to 1, and to the same in each cell."""
-        weights = counted / (counted.float() @ self.members @ self.members.T).clamp_min(1)
-        return weights / weights.sum(-1, keepdim=True).clamp_min(1e-12)
+        return evenly_weighted(self.cells, counted)
 
     def by_cell(self, hits: Tensor, counted: Tensor) -> Tensor:
         """The mean (..., C) of hits (..., N) over the counted images of each cell, or NaN where there are none."""

@@ -45,7 +45,7 @@ def afr(task: Task[AfrSettings]) -> Repair:
         own = replace(settings, epochs=settings.epochs or settings.usual_epochs(len(rest)))
         first = fit_network(engine, train, own, plain_lesson(engine, train, settings, rest), "Training")
     engine = Engine(first, device, tracker)
-    features = engine.kept_features([train.sources[row] for row in held], "Held-back images")
+    features = engine.kept("held back", lambda: engine.features(train.sources_of(held), "Held-back images"))
     embeddings = engine.features(task.val.sources, "Validation images").embeddings
 
     grid, labels = list(itertools.product(settings.gammas, settings.penalties)), train.labels[held]

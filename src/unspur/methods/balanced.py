@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import torch
 
+from unspur.evaluation.groups import evenly_weighted
 from unspur.evaluation.selection import RULE, Selector, stack
-from unspur.methods.heads import Term, class_balanced, fit_heads
+from unspur.methods.heads import Term, fit_heads
 from unspur.methods.settings import Count, Settings
 from unspur.methods.task import Fit, Task
 from unspur.models.classifier import Head
@@ -18,7 +19,7 @@ class BalancedSettings(Settings):
 
 def balanced(task: Task[BalancedSettings]) -> Fit:
     labels, validation, count = task.train.labels, task.validation, task.settings.epochs
-    weights = class_balanced(labels, torch.ones(1, 1, len(labels), dtype=torch.bool))
+    weights = evenly_weighted(labels, torch.ones(1, 1, len(labels), dtype=torch.bool))
     terms = [Term(task.train_features.embeddings[None], labels, weights)]
     epochs = stack(list(fit_heads(terms, task.classes, count, task.engine.device, task.generator)))
     selector = Selector[int](validation)

@@ -9,11 +9,12 @@ from typing import Literal
 
 from unspur.dac.bank import Bank, Variant
 from unspur.dac.compose import calibration_images
-from unspur.engine.fast import Embed
+from unspur.engine.runtime import Embed
 from unspur.errors import InputError
 from unspur.evaluation.selection import RULE
 from unspur.methods.dac_banks import Banks
 from unspur.methods.dac_choice import choose, find_shortcut, variant_to_train_on
+from unspur.methods.dac_race import Race
 from unspur.methods.dac_search import Candidate, Grid
 from unspur.methods.precision import in_low_precision
 from unspur.methods.task import Fit, Task
@@ -48,14 +49,18 @@ def _decompose_and_compose(task: Task, shares: Sequence[float] | None) -> DacFit
     source, grid = Banks(task, shares), Grid(task, shares or [None])
     if not task.settings.low_precision:
         return _search(task, source, grid, task.engine.embed)
-    (images,) = task.engine.stream(task.train.sources, [source.sample])
+    images = task.engine.images(task.train.sources, source.sample)
     calibration = calibration_images(images, task.train_features.maps[source.sample])
     return in_low_precision(lambda embed: _search(task, source, grid, embed), task, calibration)
 
 
 def _search(task: Task, source: Banks, grid: Grid, embed: Embed) -> DacFit:
-    rounds = (make(embed) for make in (source.cheap, source.costly))
-    validation, detection = task.validation, None
+    validation, detection, race = task.validation, None, Race(grid)
+    rounds = (make(embed, race) for make in (source.cheap, source.costly))
+    # Masks that lose with a head may still be the best to train a network on.
+    races = task.settings.race and not task.fine_tunes
+    if races and task.grouped:
+        race.start(validation)
     with task.engine.tracker.stage("heads"):
         banks = next(rounds)
         if not any(bank.working for bank in banks):
@@ -71,6 +76,8 @@ def _search(task: Task, source: Banks, grid: Grid, embed: Embed) -> DacFit:
             else:
                 basis, cells = "no rare images" if detection.unanimous else "no shortcut found", validation.labels
             validation = replace(validation, cells=cells)
+            if races and detection.found:
+                race.start(validation, banks)
         if detection is None or detection.found:
             choice, scores = choose(grid, validation, banks, rounds)
             rule = f"{RULE}, on {'validation groups' if task.grouped else basis}"
@@ -89,6 +96,7 @@ def _search(task: Task, source: Banks, grid: Grid, embed: Embed) -> DacFit:
         "firmness": detection.firmness if detection else None,
         "best": best[0]._asdict(),
         "averaged": [key._asdict() for key in choice.averaged[0]],
+        "dropped_early": [variant._asdict() | {"score": score} for variant, score in race.dropped.items()],
         "decomposers": {
             variant.decomposer: {
                 "composites": int(bank.composed.sum()),

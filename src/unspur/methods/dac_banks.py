@@ -1,6 +1,7 @@
 """Which masks DaC composes with, and when: the cheap decomposers first, and the costly ones only if asked."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -8,17 +9,19 @@ import torch
 from torch import Tensor
 
 from unspur.dac.attribution import is_coarse
-from unspur.dac.bank import Bank, LooksAt, Masks, Variant, build_bank
-from unspur.dac.decomposers import Consensus, Decomposer, Fine, Own, PerImage, consensus_map
+from unspur.dac.bank import Bank, LooksAt, Masks, Readings, Variant, build_bank
+from unspur.dac.decomposers import Consensus, Decomposer, Fine, Own, PerImage, Predict, consensus_map
 from unspur.dac.foreground import Foreground
-from unspur.dac.pairs import UNUSED, draw_blocks, low_loss_tiers
-from unspur.engine.fast import Embed
+from unspur.dac.pairs import UNUSED, Block, draw_blocks, low_loss_tiers
+from unspur.engine.runtime import Embed
 from unspur.errors import InputError
+from unspur.methods.dac_race import TRIAL_SIZE, Race
 from unspur.methods.task import Task
 
 _CONSENSUS_SAMPLE = 256
-_BLOCK_SIZE = 64
-_LEAST_PER_CLASS = 50
+_KNEE_SAMPLE = 128
+_BLOCK_PIXELS, _LEAST_BLOCK, _LARGEST_BLOCK = 64 * 160 * 160, 16, 64
+_LEAST_PER_CLASS, _ENOUGH_PER_CLASS, _ENOUGH = 50, 500, 3000
 _COSTLY_THINNING = 4
 _COSTLY_PARTNERS = 2
 _SAME_MASK = 0.97
@@ -29,56 +32,66 @@ class Banks:
         """`shares` are the values of q. Without them, every correctly classified image is composed."""
         self.shares = shares
         self._task, self._engine = task, task.engine
-        self._block_size = min(_BLOCK_SIZE, 4 * task.engine.batch_size)
+        self._block_size = min(
+            max(_BLOCK_PIXELS // math.prod(task.engine.classifier.preprocessing.size), _LEAST_BLOCK), _LARGEST_BLOCK
+        )
         self._used: dict[str, Decomposer] = {}
         self._built = 0
-        self._per_image = PerImage(task.train_features.maps, task.train.labels)
         self._coarse = is_coarse(task.engine.classifier)
         self._everything = torch.ones(len(task.train), dtype=torch.bool)
-        self._tiers = self._low_loss(self._everything, task.settings.most_images)
+        self._tiers = self._low_loss(self._everything)
         if self._classes_among(self._tiers) < 2:
             raise InputError("DaC-C needs correctly classified images of two classes; train the model further first.")
         self._shuffled = self._shuffle(self._tiers)
         self.sample = self._shuffled[: self._block_size]
 
-    def cheap(self, embed: Embed) -> list[Bank]:
+    def cheap(self, embed: Embed, race: Race) -> list[Bank]:
         """The user's own masks, the consensus ones, and the poster's unless the last block has too few cells."""
-        banks = [self._build(embed, self._own_tiers, {self._own: ["object"]}, 1)] if self._own else []
+        banks = self._build(embed, race, self._own_tiers, {self._own: ["object"]}, 1) if self._own else []
         if banks and not banks[0].working:
             self._engine.tracker.note("The masks are not used, as they are all empty or full.")
             self._own = None
         with self._engine.tracker.stage("masks"):
-            decomposers: list[Decomposer] = [*([] if self._coarse else [self._per_image]), *self._consensus()]
-            readings = {each: self._readings(each, embed) for each in decomposers}
-        return [*banks, self._build(embed, self._tiers, readings, 1)] if readings else banks
+            decomposers: list[Decomposer] = [*([] if self._coarse else self._per_image(embed)), *self._consensus()]
+            readings = {each: self._readings(each) for each in decomposers}
+        return banks + self._build(embed, race, self._tiers, readings, 1)
 
-    def costly(self, embed: Embed) -> list[Bank]:
+    def costly(self, embed: Embed, race: Race) -> list[Bank]:
         """The remaining masks, on fewer images with more partners each."""
-        decomposers: list[Decomposer] = [self._per_image] if self._coarse else []
-        if self._task.settings.fine:
-            decomposers.append(Fine(self._engine.classifier))
         with self._engine.tracker.stage("masks"):
-            readings = {each: self._readings(each, embed) for each in decomposers}
+            decomposers: list[Decomposer] = [*self._per_image(embed)] if self._coarse else []
+            if self._task.settings.fine:
+                decomposers.append(Fine(self._engine, self._task.mixed))
+            readings = {each: self._readings(each) for each in decomposers}
             if self._foreground:
                 readings[self._foreground] = ["object"]
-        tiers = self._low_loss(self._everything, self._task.settings.most_images // _COSTLY_THINNING)
-        return [self._build(embed, tiers, readings, _COSTLY_PARTNERS)] if readings else []
+        tiers = self._low_loss(self._everything, _COSTLY_THINNING)
+        return self._build(embed, race, tiers, readings, _COSTLY_PARTNERS)
 
     def masks(self, variant: Variant, pairs: Tensor, embed: Embed) -> Masks:
-        head, decomposer = self._engine.classifier.head, self._used[variant.decomposer]
+        decomposer = self._used[variant.decomposer]
         sample = self._shuffle(self._own_tiers) if decomposer is self._own else self._shuffled
         attributions = [each for each in self._used.values() if isinstance(each, PerImage | Consensus)]
         teacher = self._foreground if self._task.fine_tunes else None
-        return Masks(
-            decomposer, variant.looks_at, lambda masked: head(embed(masked)), sample, pairs, attributions, teacher
-        )
+        return Masks(decomposer, variant.looks_at, self._predictor(embed), sample, pairs, attributions, teacher)
 
     @cached_property
     def anchor(self) -> Decomposer | None:
         """What is known to mark the object, where neither groups nor the user say what the model looks at."""
         return None if self._task.grouped or self._task.looks_at else self._own or self._foreground
 
-    def _readings(self, decomposer: Decomposer, embed: Embed) -> Sequence[LooksAt]:
+    def _predictor(self, embed: Embed) -> Predict:
+        head = self._engine.classifier.head
+        return lambda masked: head(embed(masked))
+
+    def _per_image(self, embed: Embed) -> list[PerImage]:
+        train, maps = self._task.train, self._task.train_features.maps
+        paper = PerImage(lambda rows, images: maps[rows], train.labels, self._predictor(embed))
+        if self._task.settings.own_knees:
+            return [paper]
+        return paper.at_usual_knees(self._engine, train.sources, self._shuffled[:_KNEE_SAMPLE])
+
+    def _readings(self, decomposer: Decomposer) -> Sequence[LooksAt]:
         """Both where groups can choose. Else the user's, or the one whose core holds most of the object."""
         if self._task.looks_at:
             return [self._task.looks_at]
@@ -87,20 +100,20 @@ class Banks:
         if self.anchor is None:
             return ["object"]
         rows, images, objects = self._anchored
-        looked_at = decomposer.masks(rows, images, lambda masked: self._engine.classifier.head(embed(masked)))
+        looked_at = decomposer.masks(rows, images)
         return ["object" if 2 * (looked_at & objects).sum() >= objects.sum() else "shortcut"]
 
     @cached_property
     def _anchored(self) -> tuple[Tensor, Tensor, Tensor]:
         assert self.anchor
         rows = self._shuffle(self._own_tiers)[: self._block_size] if self._own else self.sample
-        (images,) = self._engine.stream(self._task.train.sources, [rows])
-        return rows, images, self.anchor.masks(rows, images, self._engine.classifier.logits)
+        images = self._engine.images(self._task.train.sources, rows)
+        return rows, images, self.anchor.masks(rows, images)
 
     @cached_property
     def _own_tiers(self) -> Tensor:
         masked = torch.tensor([path is not None for path in self._task.train.masks])
-        return self._low_loss(masked, self._task.settings.most_images)
+        return self._low_loss(masked)
 
     @cached_property
     def _own(self) -> Own | None:
@@ -116,7 +129,7 @@ class Banks:
         if not self._task.settings.foreground:
             return None
         try:
-            return Foreground(self._engine, self._engine.stream(self._task.train.sources, self.sample.split(16)))
+            return Foreground(self._engine, self._engine.images(self._task.train.sources, self.sample))
         except InputError as error:
             self._engine.tracker.note(f"{error}, so the repair goes on without foreground masks.")
             return None
@@ -125,21 +138,36 @@ class Banks:
         engine, shares = self._engine, self._task.settings.consensus_shares
         if not shares:
             return []
-        batches = self._shuffled[:_CONSENSUS_SAMPLE].split(engine.batch_size)
-        mean_map = consensus_map(engine.classifier, engine.stream(self._task.train.sources, batches))
+        sample = self._task.train.sources_of(self._shuffled[:_CONSENSUS_SAMPLE])
+        mean_map = consensus_map(engine, sample, self._task.mixed)
         distinct: list[Consensus] = []
         for cut in (Consensus.cut(mean_map, engine.classifier.preprocessing.size, share) for share in shares):
             if all((cut.mask & each.mask).sum() < _SAME_MASK * (cut.mask | each.mask).sum() for each in distinct):
                 distinct.append(cut)
         return distinct
 
-    def _build(
-        self, embed: Embed, tiers: Tensor, readings: Mapping[Decomposer, Sequence[LooksAt]], more_partners: int
-    ) -> Bank:
+    def _build(self, embed: Embed, race: Race, tiers: Tensor, readings: Readings, more_partners: int) -> list[Bank]:
+        """The bank of the variants that survive a trial on some of its blocks, or none. The user's masks always do."""
+        if not readings:
+            return []
         task = self._task
         self._used |= {each.name: each for each in readings}
         partners = more_partners * task.settings.partners
         blocks = draw_blocks(tiers, task.train.labels, self._block_size, partners, task.generator)
+        step = round(partners * sum(map(len, blocks)) / TRIAL_SIZE)
+        if step < 2 or len(blocks) < 2 or not race.is_on or self._own in readings:
+            return [self._bank(embed, blocks, readings)]
+        trial = self._bank(embed, blocks[::step], readings)
+        kept = race.survivors(trial)
+        if not kept:
+            return []
+        left = {each: [one for one in readings[each] if Variant(each.name, one) in kept] for each in readings}
+        del blocks[::step]
+        rest = self._bank(embed, blocks, {each: ones for each, ones in left.items() if ones})
+        return [Bank.joined([trial.only(kept), rest])]
+
+    def _bank(self, embed: Embed, blocks: Sequence[Block], readings: Readings) -> Bank:
+        task = self._task
 
         def build() -> dict[str, Any]:
             bank = build_bank(self._engine, embed, task.train, blocks, readings, task.settings.core_alone)
@@ -150,9 +178,10 @@ class Banks:
             kept = self._engine.tracker.journal.kept(("bank", self._built, [each.name for each in readings]), build)
         return Bank(**kept | {"variants": [Variant(*each) for each in kept["variants"]]})
 
-    def _low_loss(self, eligible: Tensor, most_images: int) -> Tensor:
+    def _low_loss(self, eligible: Tensor, thinning: int = 1) -> Tensor:
         logits, labels = self._task.train_features.logits, self._task.train.labels
-        most_per_class = max(most_images // self._task.classes, _LEAST_PER_CLASS)
+        most_images = self._task.settings.most_images or min(_ENOUGH_PER_CLASS * self._task.classes, _ENOUGH)
+        most_per_class = max(most_images // thinning // self._task.classes, _LEAST_PER_CLASS)
         tiers = torch.full_like(labels, UNUSED)
         tiers[eligible] = low_loss_tiers(logits[eligible], labels[eligible], self.shares, most_per_class)
         return tiers

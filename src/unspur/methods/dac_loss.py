@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from unspur.dac.bank import Bank
-from unspur.methods.heads import Term, class_balanced
+from unspur.evaluation.groups import evenly_weighted
+from unspur.methods.heads import Term
 
 
 def dac_terms(embeddings: Tensor, labels: Tensor, bank: Bank, grid: Sequence[tuple[float, int]]) -> list[Term]:
@@ -14,8 +15,10 @@ def dac_terms(embeddings: Tensor, labels: Tensor, bank: Bank, grid: Sequence[tup
     bank_labels = labels[bank.rows]
     alphas, last_tiers = (torch.tensor(values)[:, None] for values in zip(*grid, strict=True))
     members = bank.usable[:, None, :] & (bank.tiers <= last_tiers)
-    means = class_balanced(bank_labels, members & bank.composed) + class_balanced(bank_labels, members & ~bank.composed)
-    real = class_balanced(labels, torch.ones(1, 1, len(labels), dtype=torch.bool))
+    means = evenly_weighted(bank_labels, members & bank.composed) + evenly_weighted(
+        bank_labels, members & ~bank.composed
+    )
+    real = evenly_weighted(labels, torch.ones(1, 1, len(labels), dtype=torch.bool))
     return [Term(embeddings[None], labels, real), Term(bank.embeddings, bank_labels, alphas * means)]
 
 
@@ -23,6 +26,6 @@ def shortcut_terms(embeddings: Tensor, labels: Tensor, bank: Bank) -> list[Term]
     """The opposite task, one head per variant: name the class that the part outside the core came from."""
     members = (bank.usable & bank.composed)[:, None, :]
     return [
-        Term(embeddings[bank.rows][None], labels[bank.rows], class_balanced(labels[bank.rows], members)),
-        Term(bank.embeddings, labels[bank.partners], class_balanced(labels[bank.partners], members)),
+        Term(embeddings[bank.rows][None], labels[bank.rows], evenly_weighted(labels[bank.rows], members)),
+        Term(bank.embeddings, labels[bank.partners], evenly_weighted(labels[bank.partners], members)),
     ]

@@ -35,10 +35,10 @@ class Grid:
     shares: Sequence[float | None]
     """The q of each tier. DaC-C has one tier, and no q."""
 
-    def heads(self, banks: Sequence[Bank]) -> Iterator[tuple[list[Candidate], Head]]:
-        """Every candidate, in stacks of one variant and one epoch."""
+    def heads(self, banks: Sequence[Bank], step: int = 1) -> Iterator[tuple[list[Candidate], Head]]:
+        """Every candidate, in stacks of one variant and one epoch. A `step` skips alphas, from the largest down."""
         task, tracker, epochs = self.task, self.task.engine.tracker, self.task.settings.epochs
-        settings = list(itertools.product(task.settings.alphas, range(len(self.shares))))
+        settings = list(itertools.product(sorted(task.settings.alphas)[::-step][::-1], range(len(self.shares))))
         for bank in filter(lambda bank: bank.working, banks):
             terms = dac_terms(task.train_features.embeddings, task.train.labels, bank, settings)
             fitting = fit_heads(terms, task.classes, epochs, task.engine.device, task.generator)

@@ -21,13 +21,18 @@ class DacSettings(Settings):
     """Try each image's own map at stride 8, where the cheaper masks fall short."""
     foreground: bool = True
     """Allow DINOv2's foreground masks, which takes a download of 88 MB on first use."""
+    own_knees: bool = False
+    """Cut each image's mask at its own knee, as the paper does, and not at the knees of a sample. It is slower."""
+    race: bool = True
+    """Drop the masks that clearly lose on a small bank, before the full one is made."""
     partners: Count = 1
     """Composites per image."""
     core_alone: bool = False
     """Add the official code's third term: alpha times the loss on each core over a plain fill."""
-    most_images: Count = 3000
-    """How many images are composed at most, shared equally among the classes but at least 50 for each."""
+    most_images: Count | None = None
+    """How many images are composed at most, shared equally among the classes but at least 50 for each.
+    By default 500 a class, and 3,000 in all."""
     fine_tune_epochs: Count = 8
     """How long `fine_tune=True` trains the whole network."""
     low_precision: bool = True
-    """Embed masked images and composites in int8 or bf16, if that passes its check."""
+    """Embed training images, masked images and composites in int8 or bf16, if that passes its check."""

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from unspur.data.rows import Split
-from unspur.engine.runner import Engine, seeded
+from unspur.engine.devices import seeded
+from unspur.engine.runner import Engine
 from unspur.methods.network import Training, fit_network, plain_lesson
 from unspur.methods.settings import Count
 from unspur.methods.task import Repair, Task
@@ -26,7 +27,7 @@ def erm(task: Task[ErmSettings]) -> Repair:
     if len(task.trials) > 1 or task.settings.checks != 1:
         return best_network(task, lambda engine, trial: plain_lesson(engine, task.train, trial), by_group=False)
     classifier = plainly_trained(task, task.settings.plain())
-    logits = Engine(classifier, task.engine.device, task.engine.tracker).features(task.val.sources, "Scoring").logits
+    logits = Engine(classifier, task.engine.device, task.engine.tracker).logits(task.val.sources, "Scoring")
     return Repair(classifier=classifier, held_out=logits, rule="the last checkpoint", selected_by="nothing")
 
 
@@ -53,10 +54,9 @@ def plainly_trained(task: Task[Any], settings: Training) -> Classifier:
 def first_predictions(task: Task[Any], settings: Training) -> Tensor:
     """The class (N,) that a briefly trained network gives each training image, in eval mode and unaugmented."""
     classifier, device, tracker = plainly_trained(task, settings), task.engine.device, task.engine.tracker
-    return task.shared.get(
-        ("predictions", settings, task.seed),
-        lambda: (
-            Engine(classifier, device, tracker).kept_features(task.train.sources, "Finding errors").logits.argmax(1)
-        ),
-        tracker,
-    )
+
+    def predict() -> Tensor:
+        return Engine(classifier, device, tracker).logits(task.train.sources, "Finding errors").argmax(1)
+
+    key = "predictions", classifier.fingerprint()
+    return task.shared.get(key, lambda: tracker.journal.kept(key, predict), tracker)

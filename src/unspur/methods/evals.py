@@ -5,10 +5,11 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from unspur.evaluation.groups import evenly_weighted
 from unspur.evaluation.scores import margins
 from unspur.evaluation.selection import stack
 from unspur.evaluation.validation import stratified_folds
-from unspur.methods.heads import Term, class_balanced, fit_heads
+from unspur.methods.heads import Term, fit_heads
 from unspur.methods.settings import Count, Settings, Several
 from unspur.methods.task import Fit, Task
 from unspur.models.classifier import Head
@@ -36,7 +37,7 @@ def evals(task: Task[EvalsSettings]) -> Fit:
     half = stratified_folds(validation.cells, 2, task.generator) == 0
     losses = -margins(task.val_features.logits, labels)
     members = torch.stack([loss_extremes(losses, labels, views & half, count) for count in settings.counts], 1)
-    term = Term(validation.embeddings[None], labels, class_balanced(labels, members).flatten(0, 1)[None])
+    term = Term(validation.embeddings[None], labels, evenly_weighted(labels, members).flatten(0, 1)[None])
     epochs = fit_heads(
         [term], task.classes, settings.epochs, task.engine.device, task.generator, task.train_features.embeddings
     )

@@ -9,10 +9,10 @@ from torch import Tensor, nn
 from unspur.dac.augment import jittered, recomposed
 from unspur.dac.bank import Masks
 from unspur.dac.cores import Cores
-from unspur.dac.masking import is_usable
 from unspur.engine.runner import Engine
 from unspur.engine.shared import Shared
 from unspur.evaluation.contest import LEAST_CONFIDENCE, blend, confidence
+from unspur.evaluation.regression import ridge_regression
 from unspur.evaluation.selection import levelled, stack
 from unspur.evaluation.validation import OUTER
 from unspur.methods.dac_settings import DacSettings
@@ -22,7 +22,6 @@ from unspur.methods.ridge import ridge
 from unspur.methods.task import TRAINING, VALIDATION, Fit, Repair, Task
 from unspur.models.classifier import Classifier
 
-_MOST_IMAGES = 20_000
 _BATCH_SIZE = 64
 _RATE_FACTOR, _WEIGHT_DECAY = 3, 0.05
 _SMOOTHING = 0.1
@@ -104,24 +103,16 @@ def _train_on_composites(task: Task, masks: Masks) -> Classifier:
 
 def _decompose(task: Task, masks: Masks) -> tuple[Cores, Tensor | None]:
     """The usable cores, and DINOv2's features of each in their order."""
-    labels, features = task.train.labels, []
-    shuffled = torch.randperm(len(labels), generator=task.generator)
-    rows = torch.cat([shuffled[labels[shuffled] == label][: _MOST_IMAGES // task.classes] for label in labels.unique()])
-
-    def describe(images: Tensor, cores: Tensor) -> None:
-        if masks.teacher:
-            features.append(masks.teacher.describe(images, cores)[is_usable(cores)].cpu())
-
-    cores = Cores.find(task.engine, task.train, masks, rows, describe)
-    return cores, F.normalize(torch.cat(features) - torch.cat(features).mean(0)) if features else None
+    describe = masks.teacher.describe if masks.teacher else None
+    cores = Cores.find(task.engine, task.train, masks, torch.arange(len(task.train)), describe)
+    return cores, None if cores.described is None else F.normalize(cores.described - cores.described.mean(0))
 
 
 def _regressor(embeddings: Tensor, targets: Tensor) -> nn.Linear:
     """A layer that starts as the ridge regression, so that its first gradients do not wreck the backbone."""
     mean = embeddings.mean(0)
     centred = embeddings - mean
-    gram = centred.T @ centred / len(centred) + (_RIDGE * centred.var() + 1e-12) * torch.eye(len(mean))
-    weight = torch.linalg.solve(gram, centred.T @ targets / len(centred)).T
+    weight = ridge_regression(centred, targets, _RIDGE * centred.var() + 1e-12).T
     weight = 10 * weight  # only the direction counts, and Adam's steps should be small beside the weights
     layer = nn.Linear(*weight.shape[::-1])
     layer.load_state_dict({"weight": weight, "bias": -weight @ mean})
@@ -132,7 +123,8 @@ def _flips_are_harmless(task: Task) -> bool:
     """A mirror changes the class of letters and arrows. If it does here, the starting model's accuracy falls."""
     engine = task.engine
     rows = torch.randperm(len(task.val), generator=task.generator)[:_FLIP_SAMPLE]
-    batches = engine.stream(task.val.sources, rows.split(engine.batch_size))
-    mirrored = engine.classifier.head(torch.cat([engine.embed(images.flip(3)).cpu() for images in batches]))
+    mirrored = engine.classifier.head(
+        engine.over(task.val.sources_of(rows), lambda images: engine.embed(images.flip(3)))
+    )
     hits = [(each.argmax(1) == task.val.labels[rows]).float() for each in (task.val_features.logits[rows], mirrored)]
     return bool((hits[0] - hits[1]).mean() <= _FLIP_TOLERANCE)

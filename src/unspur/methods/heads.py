@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from unspur.evaluation.regression import standardising
 from unspur.models.classifier import Head
 
 _STEPS_PER_EPOCH = 32
@@ -28,13 +29,6 @@ class Term:
     def part(self, indices: Tensor, device: torch.device) -> "Term":
         parts = self.embeddings[:, indices], self.labels[indices], self.weights[:, :, indices]
         return Term(*(tensor.to(device) for tensor in parts))
-
-
-def class_balanced(labels: Tensor, members: Tensor) -> Tensor:
-    """Weights (..., M) that average the members (bool, same shape) within each class, then across the classes."""
-    counts = torch.zeros(*members.shape[:-1], int(labels.max()) + 1).index_add_(-1, labels, members.float())
-    present = (counts > 0).sum(-1, keepdim=True)
-    return members / (counts[..., labels] * present).clamp_min(1)
 
 
 def losses(heads: Head, terms: Sequence[Term]) -> Tensor:
@@ -64,8 +58,7 @@ def fit_heads(
     grows with the data. The L2 penalty starts strong and fades, so choosing an epoch also chooses the penalty.
     """
     reference = terms[0].embeddings.flatten(0, 1) if reference is None else reference
-    deviation, mean = (each.to(device) for each in torch.std_mean(reference, 0, correction=0))
-    scale = deviation + 0.1 * deviation.mean() + 1e-12  # a feature that is nearly always off must not be blown up
+    mean, scale = (each.to(device) for each in standardising(reference))
     mass = torch.stack(torch.broadcast_tensors(*(term.weights.sum(2) for term in terms))).sum(0).to(device)
     weight = torch.zeros(*mass.shape, classes, len(mean), device=device, requires_grad=True)
     bias = torch.zeros(*mass.shape, classes, device=device, requires_grad=True)

@@ -6,7 +6,7 @@ from typing import Literal
 import torch.nn.functional as F
 from torch import Tensor
 
-from unspur.dac.attribution import fine_maps, is_coarse
+from unspur.dac.attribution import readable_maps
 from unspur.engine.runner import Engine
 from unspur.methods.erm import ErmSettings
 from unspur.methods.network import Lesson, plain_lesson
@@ -27,10 +27,10 @@ class MaskTuneSettings(ErmSettings):
 
 def masktune(task: Task[MaskTuneSettings]) -> Repair:
     """In a map of a few cells nothing can stand out by two deviations, so small images take an earlier block's."""
-    if is_coarse(task.engine.classifier):
-        maps = task.engine.kept_features(task.train.sources, "Finding what it looks at", fine_maps).maps
-    else:
-        maps = task.train_features.maps
+    start, title = task.engine, "Finding what it looks at"
+    maps = start.tracker.journal.kept(
+        title, lambda: start.over(task.train.sources, lambda images: start.run(readable_maps, images)[0], title)
+    )
     if flat := int((maps.relu().amax((1, 2)) == maps.relu().amin((1, 2))).sum()):
         task.engine.tracker.note(f"{flat} of {len(maps)} attribution maps are flat, so those images are left whole.")
 

@@ -9,7 +9,6 @@ from typing import Annotated, Literal
 import numpy as np
 import torch
 import torch.nn.functional as F
-from PIL import Image
 from pydantic import Field
 from torch import Tensor, nn
 from torchvision.transforms.functional import to_pil_image
@@ -17,11 +16,13 @@ from torchvision.transforms.functional import to_pil_image
 from unspur.data.rows import Split
 from unspur.engine.checkpoints import Checkpoints
 from unspur.engine.crops import random_crop
-from unspur.engine.mixed import mixed_precision
-from unspur.engine.runner import Engine, Prepare
+from unspur.engine.devices import mixed_precision
+from unspur.engine.loading import Prepare, picture_for
+from unspur.engine.runner import Engine
 from unspur.errors import InputError
 from unspur.methods.settings import Count, NotNegative, Positive, Settings, Share
 from unspur.models.classifier import Classifier
+from unspur.parallel.training import average_gradients, in_slices
 
 _WARM_UP_SHARE, _MOMENTUM = 0.1, 0.9
 _USUAL_EPOCHS, _MOST_EPOCHS, _LEAST_STEPS = 5, 30, 200
@@ -99,9 +100,14 @@ def usual_rate(classifier: Classifier) -> float:
 
 def forward(engine: Engine, images: Tensor) -> tuple[Tensor, Tensor]:
     """The logits and embeddings of a training batch, in float32 though worked out in mixed precision."""
-    with mixed_precision(engine.device), engine.classifier.listening() as heard:
-        logits = engine.classifier.logits(images.contiguous(memory_format=torch.channels_last))
-    return logits.float(), heard().float()
+
+    def run(part: Tensor) -> tuple[Tensor, Tensor]:
+        with mixed_precision(engine.device), engine.classifier.listening() as heard:
+            logits = engine.classifier.logits(part.contiguous(memory_format=torch.channels_last))
+        return logits.float(), heard().float()
+
+    logits, embeddings = in_slices(run, images)
+    return logits, embeddings
 
 
 def plain_lesson(engine: Engine, train: Split, settings: Training, rows: Tensor | None = None) -> Lesson:
@@ -139,7 +145,7 @@ def fit_network(
     done = checkpoints.resume()
     batches, skipped = batches[done * size :], done * size
 
-    stream = engine.stream(train.sources, batches, _preparation(engine, settings, lesson, seed, skipped))
+    stream = engine.stream(batches, _preparation(engine, train, settings, lesson, seed, skipped))
     work = zip(engine.tracker.track(stream, title, sum(map(len, batches))), batches, strict=True)
     whole_passes = 0
     for step in range(done + 1, steps + 1):
@@ -150,6 +156,7 @@ def fit_network(
             if not loss.isfinite():
                 raise DivergedError("Training diverged; try a smaller learning rate.")
             loss.backward()
+        average_gradients(optimiser.param_groups[0]["params"])
         optimiser.step()
         optimiser.zero_grad()
         schedule.step()
@@ -205,17 +212,17 @@ def _set_training(network: nn.Module, frozen_norm: bool) -> None:
             layer.eval()
 
 
-def _preparation(engine: Engine, settings: Training, lesson: Lesson, seed: int, skipped: int) -> Prepare | None:
-    if not (settings.augment or lesson.edit):
-        return None
+def _preparation(engine: Engine, train: Split, settings: Training, lesson: Lesson, seed: int, skipped: int) -> Prepare:
     preprocessing = engine.classifier.preprocessing
 
-    def prepare(picture: Image.Image, row: int, place: tuple[int, int]) -> Tensor:
-        if lesson.edit:
-            pixels = lesson.edit(preprocessing.pixels(picture), row)
-            if not settings.augment:
-                return pixels
-            picture = to_pil_image(pixels)
+    def plain(row: int) -> Tensor:
+        pixels = engine.pixels(train.sources[row])
+        return lesson.edit(pixels, row) if lesson.edit else pixels
+
+    def prepare(row: int, place: tuple[int, int]) -> Tensor:
+        if not settings.augment:
+            return plain(row)
+        picture = to_pil_image(plain(row)) if lesson.edit else picture_for(train.sources[row], preprocessing)
         random = np.random.default_rng([seed, skipped + place[0], place[1]])
         return preprocessing.as_is(random_crop(picture, preprocessing.size, settings.narrowest, random))
 

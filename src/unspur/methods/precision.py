@@ -8,7 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from unspur.engine.fast import Embed, fast_backbone
+from unspur.engine.fast import fast_backbone
+from unspur.engine.runtime import Embed
 from unspur.methods.task import Fit, Task
 from unspur.models.classifier import Head
 
@@ -29,8 +30,7 @@ def in_low_precision(fit_with: Callable[[Embed], AnyFit], task: Task, calibratio
         return fit_with(engine.embed)
     with engine.tracker.stage("quantise"):
         rows = torch.randperm(len(val), generator=task.generator)[:_PROBE_SIZE]
-        batches = engine.stream(val.sources, rows.split(engine.batch_size))
-        low = torch.cat([fast.embed(images).cpu() for images in batches])
+        low = engine.over(val.sources_of(rows), fast.embed)
         probe = Probe(
             task.val_features.embeddings[rows],
             low,

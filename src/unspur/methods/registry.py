@@ -39,6 +39,8 @@ class Method:
     fits_on_validation: bool = False
     search: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)
     """Settings of which several values are tried by default."""
+    ignores: tuple[str, ...] = ()
+    """Settings that it shares with another method, and has no use for."""
 
     @property
     def composes(self) -> bool:
@@ -57,7 +59,7 @@ METHODS = {
     "cnc": Method("CnC", cnc, CncSettings, "unused", "needed", restarts=True),
     "afr": Method("AFR", afr, AfrSettings, "unused", "needed", restarts=True),
     "evals": Method("EVaLS", evals, EvalsSettings, fits_on_validation=True),
-    "dac-c": Method("DaC-C", dac_c, DacSettings),
+    "dac-c": Method("DaC-C", dac_c, DacSettings, ignores=("shares",)),
     "dac": Method("DaC", dac, DacSettings),
     "dfr": Method("DFR", dfr, DfrSettings, "unused", "needed", fits_on_validation=True),
     "auto": Method("unspur auto", auto, DacSettings),

@@ -1,9 +1,10 @@
 """What a repair method is given, and what it hands back."""
 
 import copy
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Generic, Literal, TypeVar
 
 import onnx
@@ -13,6 +14,7 @@ from torch import Tensor
 from unspur.dac.attribution import last_block_maps
 from unspur.dac.bank import LooksAt, Masks
 from unspur.data.rows import Split
+from unspur.engine.fast import bf16_is_close
 from unspur.engine.runner import Engine, Features
 from unspur.engine.shared import Shared
 from unspur.evaluation.inference import complete_groups, environments
@@ -22,6 +24,7 @@ from unspur.models.export import trace_backbone
 
 ORIGINAL = "original"
 TRAINING, VALIDATION = frozenset({"training classes"}), frozenset({"validation classes", "validation groups"})
+_PROBE_SIZE = 32
 
 S = TypeVar("S")
 Other = TypeVar("Other")
@@ -62,15 +65,28 @@ class Task(Generic[S]):
     @cached_property
     def graph(self) -> onnx.ModelProto:
         """The backbone, traced."""
-        return self.shared.get("graph", lambda: trace_backbone(self.engine.classifier), self.engine.tracker)
+        return self.shared.get("graph", lambda: trace_backbone(self.engine.on_cpu()), self.engine.tracker)
+
+    @cached_property
+    def mixed(self) -> bool:
+        """Whether training images go through in bf16. Validation stays exact, and shows a head that this misled."""
+        if not getattr(self.settings, "low_precision", True):
+            return False
+        engine, sample = self.engine, self.train.sources[:: math.ceil(len(self.train) / _PROBE_SIZE)]
+        check = partial(bf16_is_close, engine, sample, last_block_maps)
+        key = "bf16", engine.classifier.fingerprint()
+        return self.shared.get(key, lambda: engine.tracker.journal.kept(key, check), engine.tracker)
 
     @cached_property
     def train_features(self) -> Features:
-        return self._features(self.train, "Training images", last_block_maps)
+        explain = partial(self.engine.explained, self.train.sources, attribute=last_block_maps, mixed=self.mixed)
+        return self._features("Training images", explain, self.mixed, len(self.train))
 
     @cached_property
     def val_features(self) -> Features:
-        return self._features(self.val, "Validation images")
+        with self.engine.tracker.stage("export"):
+            self.engine.use_graph(lambda: self.graph)
+        return self._features("Validation images", partial(self.engine.features, self.val.sources))
 
     @cached_property
     def validation(self) -> Validation:
@@ -96,12 +112,10 @@ class Task(Generic[S]):
         assert self.pretrained, "the method's registry line must say restarts=True"
         return self.pretrained.with_new_classes(self.train.classes)
 
-    def _features(self, split: Split, title: str, *attribute: Any) -> Features:
+    def _features(self, title: str, make: Callable[[str], Features], *key: object) -> Features:
         engine = self.engine
         with engine.tracker.stage("features"):
-            return self.shared.get(
-                title, lambda: engine.kept_features(split.sources, title, *attribute), engine.tracker
-            )
+            return self.shared.get((title, *key), lambda: engine.kept(title, lambda: make(title)), engine.tracker)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,7 +8,8 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from unspur.engine.runner import Engine, seeded
+from unspur.engine.devices import seeded
+from unspur.engine.runner import Engine
 from unspur.evaluation.best import Best
 from unspur.methods.network import DivergedError, Lesson, Training, fit_network
 from unspur.methods.settings import Count
@@ -48,7 +49,7 @@ def best_network(
 
     def consider(values: dict[str, Any], passes: float, network: Classifier) -> None:
         key = values | {"passes": round(passes, 3)}
-        logits = Engine(network, device, tracker).features(task.val.sources, None).logits
+        logits = Engine(network, device, tracker).logits(task.val.sources, None)
         (score,) = best.offer(logits[None], [(key, network.weights())])
         tried[str(key)] = key | {"score": score}
         tracker.journal.write("best", {"tried": tried, "best": best.state_dict()})

@@ -2,7 +2,7 @@
 
 import copy
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from typing import Any
@@ -107,8 +107,15 @@ class Classifier:
                 hashed.update(tensor.detach().cpu().flatten().contiguous().view(torch.uint8).numpy().data)
         return hashed.hexdigest()
 
-    def copy(self) -> "Classifier":
-        return replace(self, network=copy.deepcopy(self.network))
+    def copy(self, sharing: Iterable[Tensor] = ()) -> "Classifier":
+        # deepcopy refuses the activations that some modules keep from their latest pass.
+        kept = (value for layer in self.network.modules() for value in vars(layer).values())
+        memo = {id(value): value.detach() for value in kept if isinstance(value, Tensor) and not value.is_leaf}
+        return replace(self, network=copy.deepcopy(self.network, memo | {id(each): each for each in sharing}))
+
+    def twin(self) -> "Classifier":
+        """A copy that shares the weights."""
+        return self.copy([*self.network.parameters(), *self.network.buffers()])
 
     def with_head(self, head: Head) -> "Classifier":
         """A layer without a bias gets one, which `with_bias_folded` takes away again."""

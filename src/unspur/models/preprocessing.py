@@ -47,6 +47,13 @@ class Preprocessing:
     def size(self) -> tuple[int, int]:
         return self.input_size[1:]
 
+    @property
+    def smooths(self) -> bool:
+        """Whether a large picture is averaged down, so that its finest detail never reaches the model."""
+        if self.processor is not None:
+            return bool(getattr(self.processor, "do_resize", False) and getattr(self.processor, "resample", 0))
+        return self.interpolation != "nearest"
+
     def whole_image_at(self, size: tuple[int, int]) -> "Preprocessing":
         """Resize to this height and width, and crop nothing."""
         if getattr(self.processor, "do_flip_channel_order", False):

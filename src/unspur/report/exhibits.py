@@ -8,7 +8,6 @@ from torch import Tensor
 
 from unspur.auditing.swaps import Example
 from unspur.dac.attribution import attention, readable_maps
-from unspur.data.images import decode
 from unspur.data.rows import Split
 from unspur.engine.runner import Engine
 from unspur.report.pictures import Picture, spotlit, veiled
@@ -32,7 +31,7 @@ def changes(split: Split, before: Tensor, after: Tensor, old: Engine, new: Engin
     fixed, broken = (now & ~was).nonzero()[:, 0], (was & ~now).nonzero()[:, 0]
 
     def pixels(row: Tensor) -> Tensor:
-        return old.classifier.preprocessing.pixels(decode(split.sources[row]))
+        return old.pixels(split.sources[row])
 
     def picture(row: Tensor, said: str = "") -> Picture:
         source, group = split.sources[row], split.group_of(int(row))
@@ -69,7 +68,7 @@ def swap_strip(example: Example) -> list[Picture]:
 
 
 def _attention(engine: Engine, split: Split, rows: Tensor) -> Tensor:
-    maps = engine.features([split.sources[row] for row in rows], None, readable_maps).maps
+    maps = engine.run(readable_maps, engine.images(split.sources, rows))[0]
     return attention(maps, engine.classifier.preprocessing.size)
 
 

@@ -9,7 +9,6 @@ from torch import Tensor
 from torchvision.transforms.functional import to_pil_image
 
 from unspur.dac.bank import Masks
-from unspur.data.images import decode
 from unspur.data.rows import Split
 from unspur.engine.runner import Engine
 from unspur.report.pictures import veiled
@@ -20,16 +19,16 @@ _IMAGES, _HEIGHT, _WIDEST, _CAPTION, _GAP = 8, 112, 168, 30, 6
 
 def save_readings(engine: Engine, train: Split, masks: Masks, folder: Path) -> None:
     rows = masks.examples[:_IMAGES]
-    (images,) = engine.stream(train.sources, [rows])
+    images = engine.images(train.sources, rows)
     cores = {
         "Training images. Below, the right reading leaves the object clear and veils the shortcut.": torch.tensor(True)
     }
     for decomposer in masks.attributions:
-        looked_at = decomposer.masks(rows, images, masks.predict).cpu()
+        looked_at = decomposer.masks(rows, images).cpu()
         cores[f"--looks-at object, {decomposer.name} masks"] = looked_at
         cores[f"--looks-at shortcut, {decomposer.name} masks"] = ~looked_at
     cores[f"What this run took for the object: {masks.decomposer.name} masks"] = masks.cores(rows, images).cpu()
-    pixels = torch.stack([engine.classifier.preprocessing.pixels(decode(train.sources[row])) for row in rows])
+    pixels = torch.stack([engine.pixels(train.sources[row]) for row in rows])
     _sheet({title: veiled(pixels, core) for title, core in cores.items()}).save(folder / FILE_NAME)
 
 

@@ -11,7 +11,6 @@ from unspur.dac.bank import Masks
 from unspur.dac.compose import compose, mean_colour
 from unspur.dac.decomposers import Own
 from unspur.dac.masking import SHARES, is_usable, knees, loss_curves, masks_by_share
-from unspur.data.images import decode
 from unspur.data.rows import Split
 from unspur.engine.runner import Engine, Features
 from unspur.evaluation.groups import fully_tagged
@@ -44,7 +43,7 @@ def workings(engine: Engine, train: Split, features: Features, masks: Masks) -> 
     preprocessing = engine.classifier.preprocessing
     pairs = at_even_steps(masks.pairs, _EXAMPLES)
     rows, own = pairs.T.flatten(), slice(len(pairs))
-    pixels = torch.stack([preprocessing.pixels(decode(train.sources[row])) for row in rows])
+    pixels = torch.stack([engine.pixels(train.sources[row]) for row in rows])
     images = preprocessing.normalise(pixels.to(engine.device))
     (cores, other_cores), (firsts, others) = masks.cores(rows, images).cpu().chunk(2), pixels.chunk(2)
     made = compose(firsts, cores, others, other_cores, mean_colour(pixels.float()).byte())
@@ -76,12 +75,8 @@ def attention_by_loss(engine: Engine, train: Split, features: Features) -> list[
         ranks[members] = margin[members].argsort(descending=True, stable=True).argsort() / members.sum()
     inside, outside, quantiles = list[float](), list[float](), list[int]()
     for rows in masked[:: max(len(masked) // _MOST_MASKS, 1)].split(32) if len(masked) else ():
-        objects = Own(train.masks, preprocessing).masks(rows, features.maps, lambda images: images)
-        maps = (
-            engine.features([train.sources[row] for row in rows], None, fine_maps).maps
-            if coarse
-            else features.maps[rows]
-        )
+        objects = Own(train.masks, preprocessing).masks(rows, features.maps)
+        maps = engine.run(fine_maps, engine.images(train.sources, rows))[0] if coarse else features.maps[rows]
         heat, usable = attention(maps, preprocessing.size), is_usable(objects)
         for means, part in ((inside, objects), (outside, ~objects)):
             means += ((heat * part).sum((1, 2, 3)) / part.sum((1, 2, 3)))[usable].tolist()

@@ -1,0 +1,1 @@
+"""Spreads work over a machine's cores, and over the processes that torchrun starts."""
