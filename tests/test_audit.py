@@ -25,12 +25,12 @@ from unspur.auditing.gaps import judge_attributes
 from unspur.auditing.regions import grown, scattered, whole
 from unspur.auditing.sampling import to_score, unseen_rows
 from unspur.auditing.swaps import draw_donors
+from unspur.cli.terminal import show_audit
 from unspur.data.history import History
 from unspur.data.rows import Data, Row, Split
 from unspur.errors import InputError
 from unspur.evaluation.intervals import gap_interval, paired_interval, wilson
 from unspur.evaluation.scores import score
-from unspur.terminal import show_audit
 from unspur.tracker import Tracker
 
 tallies = st.integers(1, 500).flatmap(lambda count: st.tuples(st.integers(0, count), st.just(count)))

@@ -15,7 +15,6 @@ from conftest import weights_of, write_table
 import unspur
 from unspur import InputError
 from unspur.api import comparing
-from unspur.api.recipe import plan
 from unspur.api.standings import MethodRow, Run
 from unspur.methods import mistakes
 from unspur.methods.presets import PRESETS
@@ -23,6 +22,7 @@ from unspur.methods.registry import METHODS, Method
 from unspur.methods.settings import Settings
 from unspur.models import files
 from unspur.models.pretrained import pretrained_for
+from unspur.runs.recipe import plan
 from unspur.tracker import Tracker
 
 QUICK = {

@@ -16,11 +16,11 @@ import torch
 from conftest import weights_of, write_table
 
 import unspur
-from unspur import InputError
-from unspur.api import output
-from unspur.engine import journal, runner
+from unspur import InputError, journal
+from unspur.engine import runner
 from unspur.models import files
 from unspur.models.preprocessing import Preprocessing
+from unspur.runs import output
 
 TRAINING = {"passes": 3, "learning_rate": 0.002, "checks": 3, "augment": True}
 DAC = {"alphas": (1, 8), "shares": 0.8, "epochs": 4, "low_precision": False, "foreground": False}

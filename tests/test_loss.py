@@ -18,7 +18,7 @@ from unspur.data.layouts import read_data
 from unspur.data.rows import Split
 from unspur.engine.runner import Engine
 from unspur.evaluation.groups import evenly_weighted
-from unspur.methods.dac_loss import dac_terms
+from unspur.methods.dac.loss import dac_terms
 from unspur.methods.heads import Term, fit_heads, losses
 from unspur.models import files
 from unspur.models.classifier import Head

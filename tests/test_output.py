@@ -1,7 +1,7 @@
 import pytest
 
 from unspur import InputError
-from unspur.api.output import staged
+from unspur.runs.output import staged
 
 
 def names(folder):

@@ -15,7 +15,7 @@ from unspur.data.layouts import read_images
 from unspur.data.rows import Row, Split
 from unspur.engine import fast, loading, runner
 from unspur.engine.runner import Engine
-from unspur.methods import dac_banks
+from unspur.methods.dac import banks
 from unspur.models import files
 from unspur.models.classifier import Classifier
 from unspur.models.export import trace_backbone
@@ -61,7 +61,7 @@ def test_a_repair_on_a_sample_still_masks_every_image(table, start, tmp_path, mo
 def test_the_race_drops_the_wrong_reading_and_keeps_the_accuracy(
     table, start, repaired, looks_at, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(dac_banks, "TRIAL_SIZE", 100)
+    monkeypatch.setattr(banks, "TRIAL_SIZE", 100)
     raced = unspur.repair(table, start, tmp_path, method="dac", settings={"foreground": False})
     record = raced.selection["dac"]
     assert record["best"]["looks_at"] == looks_at

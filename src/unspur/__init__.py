@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from unspur.api.standings import CompareResult
     from unspur.api.training import train
     from unspur.evaluation.scores import Scores
-    from unspur.methods.dac_settings import DacSettings
+    from unspur.methods.dac.settings import DacSettings
     from unspur.parallel.processes import join_processes
 
 __all__ = [
@@ -47,7 +47,7 @@ __all__ = [
 _HOMES = {
     "AuditResult": "api.audit_result",
     "CompareResult": "api.standings",
-    "DacSettings": "methods.dac_settings",
+    "DacSettings": "methods.dac.settings",
     "Evaluation": "api.results",
     "Predictions": "api.results",
     "RepairResult": "api.results",

@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 from torch import Tensor
 
-from unspur.engine.journal import Journal
+from unspur.journal import Journal
 from unspur.parallel import processes
 
 log = logging.getLogger("unspur")

@@ -8,15 +8,11 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from unspur.api.audit_command import next_command
 from unspur.api.audit_result import AuditResult
-from unspur.api.delivery import describe_data, describe_model
-from unspur.api.guessing import complete_preprocessing
-from unspur.api.matching import check_class_order, match_classes, require_classes
-from unspur.api.output import staged
 from unspur.auditing.findings import Findings
 from unspur.auditing.gaps import judge_attributes
 from unspur.auditing.intervention import intervene
+from unspur.auditing.next_command import next_command
 from unspur.auditing.sampling import subset, to_score, unseen_rows
 from unspur.dac.bank import LooksAt, check_reading
 from unspur.data.layouts import DataLike, PathLike, read_data
@@ -30,6 +26,10 @@ from unspur.errors import InputError
 from unspur.evaluation.scores import Scores, score
 from unspur.models import files
 from unspur.report.pages import write_page
+from unspur.runs.delivery import describe_data, describe_model
+from unspur.runs.guessing import complete_preprocessing
+from unspur.runs.matching import check_class_order, match_classes, require_classes
+from unspur.runs.output import staged
 from unspur.tracker import Tracker
 
 Tags = Callable[[Row], str | None]

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from unspur.api.output import staged
 from unspur.data.layouts import PathLike
 from unspur.data.stacked import write_dominoes
 from unspur.errors import InputError
+from unspur.runs.output import staged
 from unspur.tracker import Tracker
 
 

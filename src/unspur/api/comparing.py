@@ -5,13 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from unspur.api.bench import Bench, set_up
-from unspur.api.delivery import describe_data, describe_model
-from unspur.api.output import RESULTS, DiskFullError, claimed, keep_journal, replacing, staged
-from unspur.api.preflight import first_look
-from unspur.api.recipe import Inputs, Job, SettingsLike, plan, sets_start
 from unspur.api.results import FORMAT_VERSION, read_results
-from unspur.api.running import apply_method, save_and_score
 from unspur.api.standings import CompareResult, MethodRow, Run
 from unspur.dac.bank import LooksAt
 from unspur.data.layouts import DataLike, PathLike
@@ -22,6 +16,12 @@ from unspur.models import files
 from unspur.parallel import processes
 from unspur.report.comparison import write_comparison
 from unspur.report.pages import write_page
+from unspur.runs.bench import Bench, set_up
+from unspur.runs.delivery import describe_data, describe_model
+from unspur.runs.output import RESULTS, DiskFullError, claimed, keep_journal, replacing, staged
+from unspur.runs.preflight import first_look
+from unspur.runs.recipe import Inputs, Job, SettingsLike, plan, sets_start
+from unspur.runs.running import apply_method, save_and_score
 from unspur.tracker import Tracker, log
 
 _RUNS = "runs"

@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
-from unspur.api.recipe import IN_MEMORY, Inputs, Job, plan
 from unspur.api.repairing import carry_out
 from unspur.api.results import RepairResult, read_results
 from unspur.data.layouts import DataLike, PathLike
 from unspur.errors import InputError
 from unspur.models.files import ModelLike
+from unspur.runs.recipe import IN_MEMORY, Inputs, Job, plan
 
 
 def rerun(

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from torch import Tensor, nn
 
-from unspur.api.output import RESULTS, versions
 from unspur.dac.cores import Composites, MaskedImages, Masker
 from unspur.data.images import Skipped
 from unspur.errors import InputError, first_line
@@ -20,6 +19,7 @@ from unspur.report.exhibits import Changes
 from unspur.report.frames import frame, scores_frame
 from unspur.report.pages import fragment
 from unspur.report.workings import Workings
+from unspur.runs.output import RESULTS, versions
 
 if TYPE_CHECKING:
     from pandas import DataFrame

@@ -3,8 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from unspur.api.guessing import complete_preprocessing
-from unspur.api.matching import balanced_rows, check_class_order, match_classes, require_head
 from unspur.api.results import Evaluation, Predictions
 from unspur.data.history import History
 from unspur.data.layouts import DataLike, ImagesLike, PathLike, read_data, read_images
@@ -17,6 +15,8 @@ from unspur.engine.devices import pick_device
 from unspur.engine.runner import Engine
 from unspur.evaluation.scores import score
 from unspur.models import files
+from unspur.runs.guessing import complete_preprocessing
+from unspur.runs.matching import balanced_rows, check_class_order, match_classes, require_head
 from unspur.tracker import Tracker
 
 _TITLES: dict[SplitName, str] = {"test": "test", "val": "validation", "train": "unsplit"}

@@ -6,11 +6,6 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from unspur.api.delivery import deliver, describe_data, describe_model
-from unspur.api.guessing import at_own_size, normalisation_for_training, with_preset
-from unspur.api.matching import has_same_classes, match_classes, require_classes
-from unspur.api.output import keep_journal, staged
-from unspur.api.recipe import plan
 from unspur.api.results import TrainResult
 from unspur.data.layouts import DataLike, PathLike, read_data
 from unspur.data.splits import divide
@@ -23,6 +18,11 @@ from unspur.methods.network import usual_rate
 from unspur.models import files
 from unspur.models.export import trace_backbone
 from unspur.report.pages import write_card
+from unspur.runs.delivery import deliver, describe_data, describe_model
+from unspur.runs.guessing import at_own_size, normalisation_for_training, with_preset
+from unspur.runs.matching import has_same_classes, match_classes, require_classes
+from unspur.runs.output import keep_journal, staged
+from unspur.runs.recipe import plan
 from unspur.tracker import Tracker
 
 

@@ -9,8 +9,8 @@ from unspur.evaluation.scores import margins
 from unspur.evaluation.selection import stack
 from unspur.evaluation.validation import OUTER, Validation
 from unspur.methods.balanced import BalancedSettings, balanced
-from unspur.methods.dac import DacFit, FlatMapsError, dac
-from unspur.methods.dac_groups import dac_with_groups
+from unspur.methods.dac.fitting import DacFit, FlatMapsError, dac
+from unspur.methods.dac.groups import dac_with_groups
 from unspur.methods.dfr import DfrSettings, dfr
 from unspur.methods.evals import EvalsSettings, evals
 from unspur.methods.ridge import ridge

@@ -15,7 +15,7 @@ from unspur.evaluation.contest import LEAST_CONFIDENCE, blend, confidence
 from unspur.evaluation.regression import ridge_regression
 from unspur.evaluation.selection import levelled, stack
 from unspur.evaluation.validation import OUTER
-from unspur.methods.dac_settings import DacSettings
+from unspur.methods.dac.settings import DacSettings
 from unspur.methods.dfr import DfrSettings, dfr
 from unspur.methods.network import DivergedError, Lesson, Training, fit_network, forward, usual_rate
 from unspur.methods.ridge import ridge

@@ -8,8 +8,8 @@ from unspur.methods.afr import AfrSettings, afr
 from unspur.methods.auto import auto
 from unspur.methods.balanced import BalancedSettings, balanced
 from unspur.methods.cnc import CncSettings, cnc
-from unspur.methods.dac import dac, dac_c
-from unspur.methods.dac_settings import DacSettings
+from unspur.methods.dac.fitting import dac, dac_c
+from unspur.methods.dac.settings import DacSettings
 from unspur.methods.dfr import DfrSettings, dfr
 from unspur.methods.erm import ErmSettings, erm
 from unspur.methods.evals import EvalsSettings, evals

@@ -1,1 +1,1 @@
-"""Pictures for the user."""
+"""Results as sentences, tables, pictures and pages."""

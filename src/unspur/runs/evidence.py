@@ -5,8 +5,6 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from unspur.api.bench import Bench
-from unspur.api.recipe import Job
 from unspur.api.results import Comparison
 from unspur.data.rows import Split
 from unspur.engine.runner import Engine
@@ -14,6 +12,8 @@ from unspur.evaluation.gain import paired_gain
 from unspur.evaluation.scores import score, scored_cells
 from unspur.methods.balanced import balanced
 from unspur.methods.task import Repair, Task
+from unspur.runs.bench import Bench
+from unspur.runs.recipe import Job
 
 
 class Answers(NamedTuple):

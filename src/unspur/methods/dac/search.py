@@ -11,7 +11,7 @@ from torch import Tensor
 from unspur.dac.bank import Bank, LooksAt, Variant
 from unspur.evaluation.scores import margins
 from unspur.evaluation.selection import Choice, stack
-from unspur.methods.dac_loss import dac_terms, shortcut_terms
+from unspur.methods.dac.loss import dac_terms, shortcut_terms
 from unspur.methods.heads import fit_heads
 from unspur.methods.task import Task
 from unspur.models.classifier import Head

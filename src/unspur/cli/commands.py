@@ -12,10 +12,9 @@ import typer
 from typer import Argument, Option
 
 import unspur
-from unspur import terminal
-from unspur.errors import InputError
-from unspur.memory import tune_memory
-from unspur.options import (
+from unspur.cli import terminal
+from unspur.cli.memory import tune_memory
+from unspur.cli.options import (
     Checkpoint,
     Classes,
     Column,
@@ -36,6 +35,7 @@ from unspur.options import (
     Std,
     arguments,
 )
+from unspur.errors import InputError
 
 app = typer.Typer(
     help="Repair an image classifier that has learned a shortcut.",

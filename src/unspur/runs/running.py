@@ -4,10 +4,6 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from unspur.api.bench import Bench
-from unspur.api.delivery import deliver, describe_data, describe_model
-from unspur.api.evidence import answers
-from unspur.api.recipe import Job
 from unspur.api.results import RepairResult
 from unspur.dac.cores import Masker
 from unspur.data.rows import NO_GROUP
@@ -18,6 +14,10 @@ from unspur.models.export import trace_backbone
 from unspur.report.exhibits import changes
 from unspur.report.pages import write_card, write_page
 from unspur.report.workings import workings
+from unspur.runs.bench import Bench
+from unspur.runs.delivery import deliver, describe_data, describe_model
+from unspur.runs.evidence import answers
+from unspur.runs.recipe import Job
 
 
 def apply_method(task: Task[Any], job: Job) -> Repair:

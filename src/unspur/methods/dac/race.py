@@ -8,7 +8,7 @@ from torch import Tensor
 
 from unspur.dac.bank import Bank, Variant
 from unspur.evaluation.validation import OUTER, Validation
-from unspur.methods.dac_search import Grid
+from unspur.methods.dac.search import Grid
 
 TRIAL_SIZE = 256
 """Composites of each variant."""

@@ -7,7 +7,6 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
-from unspur.api.matching import balanced_sample
 from unspur.data.images import decode
 from unspur.data.rows import Data, Row, Split
 from unspur.data.survey import typical_size
@@ -18,6 +17,7 @@ from unspur.models.anatomy import probe
 from unspur.models.classifier import Classifier
 from unspur.models.files import Loaded
 from unspur.models.preprocessing import Preprocessing
+from unspur.runs.matching import balanced_sample
 from unspur.tracker import Tracker, log
 
 _SAMPLE_FOR_STATISTICS = 32

@@ -9,7 +9,6 @@ from typing import Any
 import onnx
 import torch
 
-from unspur.api.recipe import IN_MEMORY
 from unspur.data.rows import Data, Split
 from unspur.data.splits import Splits
 from unspur.engine.runner import Engine
@@ -20,6 +19,7 @@ from unspur.models.classifier import Classifier
 from unspur.models.export import save_onnx
 from unspur.models.heads import read_head
 from unspur.models.stamps import stamp
+from unspur.runs.recipe import IN_MEMORY
 from unspur.tracker import Tracker
 
 _COMPARED_IMAGES = 32

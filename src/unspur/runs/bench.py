@@ -11,10 +11,6 @@ from typing import Any
 
 import torch
 
-from unspur.api.guessing import at_own_size, complete_preprocessing, with_preset
-from unspur.api.matching import has_same_classes, match_classes, require_classes
-from unspur.api.preflight import objection
-from unspur.api.recipe import Inputs, Job
 from unspur.data.layouts import read_data
 from unspur.data.masks import check_masks
 from unspur.data.rows import Data, Split
@@ -34,6 +30,10 @@ from unspur.methods.task import Task
 from unspur.models import files
 from unspur.models.classifier import Classifier
 from unspur.models.pretrained import pretrained_for
+from unspur.runs.guessing import at_own_size, complete_preprocessing, with_preset
+from unspur.runs.matching import has_same_classes, match_classes, require_classes
+from unspur.runs.preflight import objection
+from unspur.runs.recipe import Inputs, Job
 from unspur.tracker import Tracker
 
 

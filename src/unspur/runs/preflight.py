@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from unspur.api.matching import check_class_order
 from unspur.data.rows import NO_GROUP, Data, Split
 from unspur.evaluation.groups import LEAST_RARE, groups_can_choose, has_groups
 from unspur.evaluation.scores import score
 from unspur.methods.registry import METHODS
 from unspur.methods.task import Task
+from unspur.runs.matching import check_class_order
 from unspur.tracker import log
 
 _LEAST_TO_FIT_ON = 8

@@ -3,8 +3,8 @@
 import torch
 
 from unspur.evaluation.selection import stack
-from unspur.methods.dac import DacFit
-from unspur.methods.dac_loss import dac_terms
+from unspur.methods.dac.fitting import DacFit
+from unspur.methods.dac.loss import dac_terms
 from unspur.methods.heads import Term, fit_heads
 from unspur.methods.task import TRAINING, VALIDATION, Fit, Task
 from unspur.models.classifier import Head

@@ -9,7 +9,7 @@ from unspur.dac.bank import Bank, Variant
 from unspur.evaluation.inference import Detection, detect
 from unspur.evaluation.selection import Choice, Selector
 from unspur.evaluation.validation import Validation
-from unspur.methods.dac_search import Candidate, Grid
+from unspur.methods.dac.search import Candidate, Grid
 from unspur.methods.task import Task
 
 _SMALL_GAP, _GAP_ERRORS = 0.06, 3

@@ -12,10 +12,10 @@ from unspur.dac.compose import calibration_images
 from unspur.engine.runtime import Embed
 from unspur.errors import InputError
 from unspur.evaluation.selection import RULE
-from unspur.methods.dac_banks import Banks
-from unspur.methods.dac_choice import choose, find_shortcut, variant_to_train_on
-from unspur.methods.dac_race import Race
-from unspur.methods.dac_search import Candidate, Grid
+from unspur.methods.dac.banks import Banks
+from unspur.methods.dac.choice import choose, find_shortcut, variant_to_train_on
+from unspur.methods.dac.race import Race
+from unspur.methods.dac.search import Candidate, Grid
 from unspur.methods.precision import in_low_precision
 from unspur.methods.task import Fit, Task
 

@@ -15,7 +15,7 @@ from unspur.dac.foreground import Foreground
 from unspur.dac.pairs import UNUSED, Block, draw_blocks, low_loss_tiers
 from unspur.engine.runtime import Embed
 from unspur.errors import InputError
-from unspur.methods.dac_race import TRIAL_SIZE, Race
+from unspur.methods.dac.race import TRIAL_SIZE, Race
 from unspur.methods.task import Task
 
 _CONSENSUS_SAMPLE = 256

@@ -1,0 +1,5 @@
+"""The command line."""
+
+from unspur.cli.commands import main
+
+__all__ = ["main"]

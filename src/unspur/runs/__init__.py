@@ -1,0 +1,1 @@
+"""The steps that the commands share: from checked inputs, through a method, to a saved and scored model."""
