@@ -1,3 +1,5 @@
+from functools import partial
+
 import onnx
 import pytest
 import timm
@@ -25,7 +27,7 @@ def test_low_precision_is_close_to_full_but_not_the_same(table, start, precision
     if precision == "int8":
         embed = fast.fast_backbone(engine, trace_backbone(classifier), images[:32]).embed
     else:
-        embed = fast.bf16(engine)
+        embed = partial(engine.embed, mixed=True)
     low, full = embed(images[32:]), engine.embed(images[32:])
     assert low.dtype == torch.float32
     assert F.cosine_similarity(low, full).min() > 0.98

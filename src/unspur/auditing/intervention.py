@@ -115,7 +115,7 @@ class _Trial:
         self._errs_firmly = detect({"model": margin}, len(split.classes)).found
 
         def look(number: int, batch: Tensor) -> tuple[Tensor, Tensor]:
-            return batch.cpu(), engine.run(fine_maps, batch)[0]
+            return batch.cpu(), engine.maps(fine_maps, batch)
 
         images, maps = zip(*engine.each(split.sources, rows.split(_BATCH), look, "Attribution"), strict=True)
         heat = attention(smoothed(torch.cat(maps)), engine.classifier.preprocessing.size)

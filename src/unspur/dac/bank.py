@@ -103,7 +103,7 @@ class Masks:
         decomposer = self.decomposer
         if isinstance(decomposer, PerImage):
             decomposer = replace(
-                decomposer, maps=lambda rows, images: engine.run(last_block_maps, images)[0], labels=train.labels
+                decomposer, maps=lambda rows, images: engine.maps(last_block_maps, images), labels=train.labels
             )
         elif isinstance(decomposer, Own):
             decomposer = replace(decomposer, paths=train.masks)

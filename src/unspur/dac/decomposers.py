@@ -80,7 +80,7 @@ class Fine:
     name: str = "fine"
 
     def masks(self, rows: Tensor, images: Tensor) -> Tensor:
-        maps = self.engine.run(fine_maps, images, self.mixed)[0].to(images.device)
+        maps = self.engine.maps(fine_maps, images, self.mixed).to(images.device)
         return above_valley(smoothed(maps), (images.shape[2], images.shape[3]))
 
 
@@ -136,5 +136,5 @@ class Own:
 
 def consensus_map(engine: Engine, sources: Sequence[Source], mixed: bool) -> Tensor:
     """The mean (h, w) of the images' evidence for their prediction, each map scaled to a peak of 1."""
-    maps = engine.explained(sources, None, fine_maps, mixed).maps.relu()
+    maps = engine.over(sources, lambda images: engine.maps(fine_maps, images, mixed)).relu()
     return (maps / maps.amax((1, 2), keepdim=True).clamp_min(1e-12)).mean(0)

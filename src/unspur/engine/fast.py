@@ -1,10 +1,12 @@
 """Low-precision backbones for masked images and composites: int8 for a CNN on a CPU, and otherwise bf16."""
 
 import logging
+import math
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import onnx
@@ -17,10 +19,10 @@ from unspur.engine.devices import has_bf16
 from unspur.engine.runner import Attribute, Engine
 from unspur.engine.runtime import Embed, open_onnx
 from unspur.errors import first_line
-from unspur.models.classifier import Classifier
 from unspur.models.export import INPUT
 
 _MOST_ROUNDING = 0.05
+_CALIBRATED_AT_ONCE = 3 * 224 * 224
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ def fast_backbone(engine: Engine, graph: onnx.ModelProto, calibration: Tensor) -
     if precision == "bf16" and not has_bf16(engine.device):
         return exact
     try:
-        embed = _int8(graph, calibration, engine.batch_size) if precision == "int8" else bf16(engine)
+        embed = _int8(graph, calibration, engine) if precision == "int8" else partial(engine.embed, mixed=True)
         low = embed(calibration)
     except Exception as error:  # the quantiser, ONNX Runtime and the network's own code each raise their own kinds
         engine.tracker.note(f"This model cannot run in {precision} ({first_line(error)}), so the slower fp32 is used.")
@@ -48,10 +50,6 @@ def fast_backbone(engine: Engine, graph: onnx.ModelProto, calibration: Tensor) -
     return Backbone(precision, lambda images: embed(images) + shift)
 
 
-def bf16(engine: Engine) -> Embed:
-    return lambda images: engine.run(Classifier.embed, images, mixed=True)[0].to(engine.device)
-
-
 def bf16_is_close(engine: Engine, sample: Sequence[Source], work: Attribute) -> bool:
     """Whether the device has bf16, and its rounding is small beside the differences among these images' features."""
     if not has_bf16(engine.device):
@@ -59,22 +57,23 @@ def bf16_is_close(engine: Engine, sample: Sequence[Source], work: Attribute) -> 
     images = engine.images(sample, torch.arange(len(sample)))
     exact = engine.embed(images)
     try:
-        error = engine.run(work, images, mixed=True)[1] - exact.cpu()
+        error = engine.run(work, images.split(engine.batch_size), mixed=True)[1] - exact.cpu()
     except Exception:  # the network's own code may raise anything
         return False
     return bool(error.norm() <= _MOST_ROUNDING * (exact - exact.mean(0)).norm().cpu())
 
 
 class _Calibration(quantization.CalibrationDataReader):
-    def __init__(self, images: Tensor, batch_size: int) -> None:
-        self._batches = iter(images.contiguous().split(batch_size))
+    def __init__(self, images: Tensor) -> None:
+        """The quantiser holds every activation of a batch at once."""
+        self._batches = iter(images.contiguous().split(math.ceil(_CALIBRATED_AT_ONCE / images[0].numel())))
 
     def get_next(self) -> dict[str, object] | None:
         batch = next(self._batches, None)
         return None if batch is None else {INPUT: batch.numpy()}
 
 
-def _int8(graph: onnx.ModelProto, calibration: Tensor, batch_size: int) -> Embed:
+def _int8(graph: onnx.ModelProto, calibration: Tensor, engine: Engine) -> Embed:
     cpu = torch.cpu.get_capabilities()
     x86 = cpu["architecture"] == "x86_64"
     with tempfile.TemporaryDirectory() as folder, _quiet_root_logger():
@@ -83,14 +82,14 @@ def _int8(graph: onnx.ModelProto, calibration: Tensor, batch_size: int) -> Embed
         quantization.quantize_static(
             source,
             target,
-            _Calibration(calibration, batch_size),
+            _Calibration(calibration),
             per_channel=True,
             activation_type=quantization.QuantType.QUInt8 if x86 else quantization.QuantType.QInt8,
             weight_type=quantization.QuantType.QInt8,
             # Without VNNI, x86 sums products in 16 bits, which full-range weights overflow.
             reduce_range=x86 and not (cpu.get("avx512_vnni") or cpu.get("avx_vnni")),
         )
-        return open_onnx(target, batch_size)
+        return open_onnx(target, 2 * engine.small_batch)
 
 
 @contextmanager

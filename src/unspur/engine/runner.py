@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     import onnx
 
 _CACHED_PIXELS, _PIXELS_IN_FLIGHT, _GPU_PIXELS = 16 * 160 * 160, 64 * 224 * 224, 128 * 224 * 224
-_LEAST_BATCH, _LARGEST_BATCH = 16, 256
+_LEAST_BATCH, _LARGEST_BATCH, _SMALLER = 16, 256, 4
 _WORK_WORTH_TRACING = 2e14
 _GAIN_ON_WIDE_KERNELS = 0.05
 
@@ -51,6 +51,7 @@ class Engine:
         pixels = math.prod(classifier.preprocessing.size)
         self._on_cpu = device.type == "cpu"
         self.batch_size = min(_cpu_batch(pixels) if self._on_cpu else math.ceil(_GPU_PIXELS / pixels), _LARGEST_BATCH)
+        self.small_batch = math.ceil(self.batch_size / _SMALLER)
         self._idle = SimpleQueue[Classifier]()
         self._traced: Embed | None = None
 
@@ -114,7 +115,7 @@ class Engine:
     ) -> Features:
         """Features with their maps, from the same pass. `mixed` allows bf16."""
         batches = torch.arange(len(sources)).split(self.batch_size)
-        parts = self.each(sources, batches, lambda _, images: self.run(attribute, images, mixed), title)
+        parts = self.each(sources, batches, lambda _, images: self.run(attribute, [images], mixed), title)
         maps, embeddings = (torch.cat(each) for each in zip(*parts, strict=True))
         return Features(embeddings, self.classifier.head(embeddings), maps)
 
@@ -122,12 +123,18 @@ class Engine:
         """Through the run's journal. The name tells the sets of images apart."""
         return Features(**self.tracker.journal.kept((name, self.classifier.fingerprint()), lambda: vars(make())))
 
-    def embed(self, images: Tensor) -> Tensor:
-        """Embeddings (B, D) of any number of normalised images, in full precision and on the device."""
-        return self._traced(images) if self._traced else self.run(Classifier.embed, images)[0].to(self.device)
+    def embed(self, images: Tensor, mixed: bool = False) -> Tensor:
+        """Embeddings (B, D) of any number of normalised images, in float32 and on the device."""
+        if self._traced and not mixed:
+            return self._traced(images)
+        return self.run(Classifier.embed, images.split(self.batch_size), mixed)[0].to(self.device)
 
-    def run(self, work: Attribute, images: Tensor, mixed: bool = False) -> tuple[Tensor, Tensor]:
-        """What `work` makes of any number of images, and the embeddings that it passed through. Both on the CPU."""
+    def maps(self, attribute: Attribute, images: Tensor, mixed: bool = False) -> Tensor:
+        """Maps (B, h, w) on the CPU. The batches are small, since a backward pass holds every activation."""
+        return self.run(attribute, images.split(self.small_batch), mixed)[0]
+
+    def run(self, work: Attribute, batches: Sequence[Tensor], mixed: bool = False) -> tuple[Tensor, Tensor]:
+        """What `work` makes of batches of images, and the embeddings that it passed through. Both on the CPU."""
 
         def one(batch: Tensor) -> tuple[Tensor, Tensor]:
             precision = mixed_precision(self.device) if mixed else full_precision(self.device)
@@ -135,7 +142,7 @@ class Engine:
                 made = work(classifier, batch.contiguous(memory_format=torch.channels_last))
             return made.detach().float().cpu(), heard().detach().float().cpu()
 
-        parts = (side_by_side if self._on_cpu else map)(one, images.split(self.batch_size))
+        parts = (side_by_side if self._on_cpu else map)(one, batches)
         made, embeddings = (torch.cat(each) for each in zip(*parts, strict=True))
         return made, embeddings
 
@@ -143,7 +150,7 @@ class Engine:
         """On a CPU, embed through ONNX Runtime from now on, if the backbone's trace agrees with PyTorch."""
         if self._on_cpu and not self._traced:
             with suppress(Exception):  # the exporter and ONNX Runtime each raise their own kinds
-                traced = open_onnx(trace().SerializeToString(), self.batch_size)
+                traced = open_onnx(trace().SerializeToString(), self.small_batch)
                 images = probe(self.classifier.preprocessing.input_size)
                 self._traced = None if gap(traced(images), self.embed(images)) else traced
 

@@ -29,7 +29,7 @@ def masktune(task: Task[MaskTuneSettings]) -> Repair:
     """In a map of a few cells nothing can stand out by two deviations, so small images take an earlier block's."""
     start, title = task.engine, "Finding what it looks at"
     maps = start.tracker.journal.kept(
-        title, lambda: start.over(task.train.sources, lambda images: start.run(readable_maps, images)[0], title)
+        title, lambda: start.over(task.train.sources, lambda images: start.maps(readable_maps, images), title)
     )
     if flat := int((maps.relu().amax((1, 2)) == maps.relu().amin((1, 2))).sum()):
         task.engine.tracker.note(f"{flat} of {len(maps)} attribution maps are flat, so those images are left whole.")

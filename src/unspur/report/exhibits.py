@@ -68,7 +68,7 @@ def swap_strip(example: Example) -> list[Picture]:
 
 
 def _attention(engine: Engine, split: Split, rows: Tensor) -> Tensor:
-    maps = engine.run(readable_maps, engine.images(split.sources, rows))[0]
+    maps = engine.maps(readable_maps, engine.images(split.sources, rows))
     return attention(maps, engine.classifier.preprocessing.size)
 
 

@@ -76,7 +76,7 @@ def attention_by_loss(engine: Engine, train: Split, features: Features) -> list[
     inside, outside, quantiles = list[float](), list[float](), list[int]()
     for rows in masked[:: max(len(masked) // _MOST_MASKS, 1)].split(32) if len(masked) else ():
         objects = Own(train.masks, preprocessing).masks(rows, features.maps)
-        maps = engine.run(fine_maps, engine.images(train.sources, rows))[0] if coarse else features.maps[rows]
+        maps = engine.maps(fine_maps, engine.images(train.sources, rows)) if coarse else features.maps[rows]
         heat, usable = attention(maps, preprocessing.size), is_usable(objects)
         for means, part in ((inside, objects), (outside, ~objects)):
             means += ((heat * part).sum((1, 2, 3)) / part.sum((1, 2, 3)))[usable].tolist()

@@ -56,7 +56,7 @@ def deliver(
 
         if graph is not None:
             save_onnx(classifier, graph, folder / "model.onnx")
-            from_onnx = open_onnx(folder / "model.onnx", engine.batch_size)(images)
+            from_onnx = open_onnx(folder / "model.onnx", engine.small_batch)(images)
             if off := gap(from_onnx, read_head(classifier.head_layers)(embeddings)):
                 tracker.note(f"model.onnx was not kept, as its logits differ from the model's by {off:.2g}.")
                 (folder / "model.onnx").unlink()
