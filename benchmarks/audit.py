@@ -1,19 +1,14 @@
 """Build the cases in docs/audit.md from pets and dominoes, train a model for each, and audit it.
 
     python benchmarks/audit.py PETS DOMINOES OUT [--cases A,B]
-    python benchmarks/audit.py PETS DOMINOES OUT --time MODEL
 
 Cases come in twins: an attribute goes with the class in training, or is independent of it. Models that are already in
-OUT are kept. --time audits MODEL on PETS instead, and gives the time in passes, as benchmarks/repair.py defines one.
+OUT are kept.
 """
 
 import argparse
 import csv
-import json
-import subprocess
-import sys
 import tempfile
-import time
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -21,7 +16,6 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageDraw
-from repair import time_one_pass
 from sets import AGREEMENT, RANDOM, by_cell, stamp
 from sklearn.datasets import load_sample_images
 
@@ -166,27 +160,12 @@ def measure(folder: Path, tables: list[str]) -> None:
         print(line, flush=True)
 
 
-def time_audit(data: Path, model: Path) -> None:
-    """The whole of a process of its own, imports included."""
-    with tempfile.TemporaryDirectory() as out:
-        script = "import sys; from unspur.api.auditing import audit; audit(*sys.argv[1:])"
-        started = time.perf_counter()
-        subprocess.run([sys.executable, "-c", script, data, model, out], check=True)
-        seconds = time.perf_counter() - started
-        results = json.loads(Path(out, "results.json").read_bytes())
-    one_pass, hardware = time_one_pass(str(data), {}, model, results)
-    print(f"{results['verdict']}: {seconds / one_pass:.2f} passes, of {one_pass:.1f} s each on {hardware}")
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     for name in ("pets", "dominoes", "out"):
         parser.add_argument(name, type=lambda text: Path(text).resolve())
     parser.add_argument("--cases", type=lambda text: text.split(","), default=list(KINDS))
-    parser.add_argument("--time", type=Path, metavar="MODEL")
     options = parser.parse_args()
-    if options.time:
-        return time_audit(options.pets, options.time)
     sets = {name: read_data(getattr(options, name)).rows for name in ("pets", "dominoes")}
     for row in sets["dominoes"]:
         DIGITS.setdefault((row.split, row.group == "digit_1"), []).append(row)

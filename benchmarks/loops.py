@@ -21,7 +21,7 @@ from unspur.data.table import write_table
 from unspur.models.files import load
 
 
-def plainly(scratch: Path, model: Path, **job: object) -> Timed:
+def plainly(scratch: Path, model: Path, /, **job: object) -> Timed:
     classifier = load(model).classifier
     usual = {"model": f"local-dir:{model}", "classes": classifier.outputs}
     listed = {

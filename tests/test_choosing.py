@@ -11,7 +11,7 @@ from unspur.evaluation.contest import LEAST_CONFIDENCE, blend, confidence
 from unspur.evaluation.inference import complete_groups, detect, environments, firmness
 from unspur.evaluation.selection import Selector, levelled, stack
 from unspur.evaluation.validation import FOLDS, OUTER, Validation, stratified_folds
-from unspur.models.classifier import Head
+from unspur.models.heads import Head
 
 
 @pytest.fixture

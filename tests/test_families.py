@@ -10,8 +10,8 @@ from zoo import SIZE, ZOO, Frozen, plain, probabilities
 from unspur import InputError
 from unspur.dac.attribution import fine_maps, last_block_maps, token_likeness
 from unspur.models import files
-from unspur.models.classifier import Head
 from unspur.models.export import save_onnx, trace_backbone
+from unspur.models.heads import Head
 
 
 def loaded(name):

@@ -21,7 +21,7 @@ from unspur.evaluation.groups import evenly_weighted
 from unspur.methods.dac.loss import dac_terms
 from unspur.methods.heads import Term, fit_heads, losses
 from unspur.models import files
-from unspur.models.classifier import Head
+from unspur.models.heads import Head
 from unspur.tracker import Tracker
 
 CPU = torch.device("cpu")

@@ -2,6 +2,7 @@
 
 import json
 import re
+import runpy
 import shlex
 import subprocess
 import sys
@@ -78,3 +79,19 @@ def test_the_wheel_holds_every_file_of_the_package(tmp_path):
     files = (path for path in (ROOT / "src").rglob("*") if path.is_file() and "__pycache__" not in path.parts)
     with zipfile.ZipFile(*tmp_path.iterdir()) as wheel:
         assert {path.relative_to(ROOT / "src").as_posix() for path in files} <= set(wheel.namelist())
+
+
+def test_the_benchmarks_import(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    for script in (ROOT / "benchmarks").glob("*.py"):
+        assert runpy.run_path(str(script))["__doc__"]
+
+
+def test_each_package_imports_only_those_above_it_in_the_architecture():
+    order = re.findall(r"^\| `(\w+)/` \|", (ROOT / "docs/architecture.md").read_text("utf-8"), re.MULTILINE)
+    package = ROOT / "src/unspur"
+    assert sorted(order) == sorted(path.parent.name for path in package.glob("*/__init__.py"))
+    for place, name in enumerate(order):
+        for file in (package / name).rglob("*.py"):
+            imported = re.findall(r"^from unspur\.(\w+)", file.read_text("utf-8"), re.MULTILINE)
+            assert not set(imported) & set(order[place + 1 :]), file

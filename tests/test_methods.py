@@ -20,7 +20,7 @@ from unspur.methods import afr, cnc, dfr, evals, group_dro, jtt, lisa, masktune,
 from unspur.methods.lasso import fit_lasso
 from unspur.methods.network import Training, fit_network, plain_lesson
 from unspur.models import files
-from unspur.models.classifier import Head
+from unspur.models.heads import Head
 from unspur.tracker import Tracker
 
 CPU = torch.device("cpu")

@@ -15,8 +15,8 @@ from unspur import InputError
 from unspur.data.layouts import read_data
 from unspur.data.rows import Split
 from unspur.models import files
-from unspur.models.classifier import Head
 from unspur.models.export import trace_backbone
+from unspur.models.heads import Head
 from unspur.models.preprocessing import Preprocessing
 from unspur.runs.delivery import deliver
 from unspur.tracker import Tracker

@@ -12,8 +12,8 @@ from unspur.engine import fast
 from unspur.engine.runner import Engine
 from unspur.methods.precision import Probe
 from unspur.models import files
-from unspur.models.classifier import Head
 from unspur.models.export import trace_backbone
+from unspur.models.heads import Head
 from unspur.tracker import Tracker
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")

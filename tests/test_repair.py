@@ -13,7 +13,7 @@ from safetensors.torch import load_file
 import unspur
 from unspur import DacSettings, InputError
 from unspur.models import files
-from unspur.models.classifier import Head
+from unspur.models.heads import Head
 
 QUICK = DacSettings(alphas=(1, 8), shares=(0.8,), epochs=4, most_images=150, low_precision=False)
 

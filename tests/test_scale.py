@@ -20,6 +20,7 @@ from unspur.models import files
 from unspur.models.classifier import Classifier
 from unspur.models.export import trace_backbone
 from unspur.models.preprocessing import Preprocessing
+from unspur.runs import bench
 from unspur.tracker import Tracker
 
 CPU = torch.device("cpu")
@@ -33,9 +34,8 @@ def test_the_sample_cuts_only_the_largest_classes_and_keeps_masked_images(sizes)
         for index in range(size)
     ]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(sample, "MOST_IMAGES", 50)
         patch.setattr(sample, "_LEAST_PER_CLASS", 12)
-        kept = sample.sample_of(Split.of(rows, tuple(map(str, range(len(sizes))))))
+        kept = sample.sample_of(Split.of(rows, tuple(map(str, range(len(sizes))))), 50)
     limit = max([12, *(limit for limit in range(61) if sum(min(size, limit) for size in sizes) <= 50)])
     assert kept.labels.bincount().tolist() == [min(size, limit) for size in sizes]
     assert {row.source for row in rows if row.mask} <= set(kept.sources)
@@ -51,7 +51,7 @@ def test_a_repair_on_a_sample_still_masks_every_image(table, start, tmp_path, mo
         assert result.data["counts"]["train"] == 360
         return result.masks(), result.composites()
 
-    monkeypatch.setattr(sample, "MOST_IMAGES", 180)
+    monkeypatch.setattr(bench, "MOST_IMAGES", 180)
     monkeypatch.setattr(sample, "_LEAST_PER_CLASS", 10)
     masked, composites = masks("sample")
     assert len(masked) > 300
@@ -103,6 +103,6 @@ def test_a_long_pass_goes_through_onnx_runtime_unless_that_disagrees(table, star
 def test_bf16_is_refused_where_its_rounding_would_drown_the_features(table, start, monkeypatch):
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": True})
     classifier, sources = files.load(start).classifier, read_images(table)[:32]
-    assert fast.bf16_is_close(Engine(classifier, CPU, Tracker()), sources, Classifier.embed)
+    assert fast.bf16_shift(Engine(classifier, CPU, Tracker()), sources, Classifier.embed).abs().max() > 0
     classifier.network.layer4[-1].bn2.bias += 1000
-    assert not fast.bf16_is_close(Engine(classifier, CPU, Tracker()), sources, Classifier.embed)
+    assert fast.bf16_shift(Engine(classifier, CPU, Tracker()), sources, Classifier.embed) is None

@@ -8,8 +8,8 @@ from PIL import Image
 from torch import nn
 
 import unspur
-from unspur.api.results import read_results
 from unspur.models import files
+from unspur.runs.results import read_results
 
 FORMAT_1 = Path(__file__).parent / "stored" / "format-1"
 PICTURES = [Image.new("RGB", (32, 48), colour) for colour in ("red", "grey")]

@@ -13,13 +13,13 @@ if TYPE_CHECKING:
     from unspur.api.demonstration import demo
     from unspur.api.repairing import repair
     from unspur.api.rerunning import rerun
-    from unspur.api.results import Evaluation, Predictions, RepairResult, TrainResult
     from unspur.api.scoring import evaluate, predict
     from unspur.api.standings import CompareResult
     from unspur.api.training import train
     from unspur.evaluation.scores import Scores
     from unspur.methods.dac.settings import DacSettings
     from unspur.parallel.processes import join_processes
+    from unspur.runs.results import Evaluation, Predictions, RepairResult, TrainResult
 
 __all__ = [
     "AuditResult",
@@ -48,11 +48,11 @@ _HOMES = {
     "AuditResult": "api.audit_result",
     "CompareResult": "api.standings",
     "DacSettings": "methods.dac.settings",
-    "Evaluation": "api.results",
-    "Predictions": "api.results",
-    "RepairResult": "api.results",
+    "Evaluation": "runs.results",
+    "Predictions": "runs.results",
+    "RepairResult": "runs.results",
     "Scores": "evaluation.scores",
-    "TrainResult": "api.results",
+    "TrainResult": "runs.results",
     "audit": "api.auditing",
     "compare": "api.comparing",
     "demo": "api.demonstration",

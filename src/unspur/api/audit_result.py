@@ -3,7 +3,6 @@
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from unspur.api.results import Saved
 from unspur.auditing import Verdict, wording
 from unspur.auditing.findings import Findings
 from unspur.auditing.gaps import scores_with_intervals
@@ -11,6 +10,7 @@ from unspur.auditing.swaps import Example
 from unspur.evaluation.scores import Scores
 from unspur.report.frames import scores_frame
 from unspur.report.pages import fragment
+from unspur.runs.results import Saved
 
 if TYPE_CHECKING:
     from pandas import DataFrame

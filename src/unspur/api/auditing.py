@@ -1,38 +1,30 @@
 """`audit`: whether a model leans on a shortcut, and where."""
 
 import operator
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import torch
-from torch import Tensor
 
 from unspur.api.audit_result import AuditResult
+from unspur.auditing.examination import Tags, examine
 from unspur.auditing.findings import Findings
-from unspur.auditing.gaps import judge_attributes
-from unspur.auditing.intervention import intervene
 from unspur.auditing.next_command import next_command
-from unspur.auditing.sampling import subset, to_score, unseen_rows
-from unspur.dac.bank import LooksAt, check_reading
+from unspur.auditing.sampling import unseen_rows
+from unspur.dac.readings import LooksAt, check_reading
 from unspur.data.layouts import DataLike, PathLike, read_data
 from unspur.data.masks import check_masks
-from unspur.data.rows import Row, Split
-from unspur.data.splits import Splits
 from unspur.data.survey import survey, typical_size
 from unspur.engine.devices import pick_device, seeded
 from unspur.engine.runner import Engine
 from unspur.errors import InputError
-from unspur.evaluation.scores import Scores, score
 from unspur.models import files
 from unspur.report.pages import write_page
-from unspur.runs.delivery import describe_data, describe_model
+from unspur.runs.descriptions import describe_data, describe_model
 from unspur.runs.guessing import complete_preprocessing
 from unspur.runs.matching import check_class_order, match_classes, require_classes
 from unspur.runs.output import staged
 from unspur.tracker import Tracker
-
-Tags = Callable[[Row], str | None]
 
 
 def audit(
@@ -89,7 +81,7 @@ def audit(
             if not tags and any(row.group for row in rows):
                 tags = {columns.get("group", "group"): lambda row: row.group}
             generator = torch.Generator().manual_seed(seed)
-            findings = _examine(Engine(classifier, where, tracker), rows, train, tags, looks_at, generator)
+            findings = examine(Engine(classifier, where, tracker), rows, train, tags, looks_at, generator)
         val, test = ([row for row in rows if (row.split == "test") == is_test] for is_test in (False, True))
         shared = {"checkpoint": checkpoint, "classes": classes, "image_size": image_size, "mean": mean, "std": std}
         shared |= {"skip_unreadable": skip_unreadable or None}
@@ -103,7 +95,7 @@ def audit(
             settings=describe_model(model, checkpoint, classifier)
             | {"attributes": names, "looks_at": looks_at, "device": str(where)},
             seed=seed,
-            data=describe_data(found, Splits(*(Split.of(part, classifier.names) for part in (train, val, test, val)))),
+            data=describe_data(found, classifier.names, train, val, test),
             labels_used={"fitting": "none", "selection": "none", "reporting": _labels_used(findings)},
             seconds=tracker.seconds,
             notes=tracker.notes,
@@ -113,50 +105,9 @@ def audit(
     return result
 
 
-def _examine(
-    engine: Engine,
-    rows: list[Row],
-    train: list[Row],
-    attributes: Mapping[str, Tags],
-    looks_at: LooksAt | None,
-    generator: torch.Generator,
-) -> Findings:
-    classes, tracker = engine.classifier.names, engine.tracker
-
-    def tagged(some: list[Row], tags: Tags) -> Split:
-        return Split.of([replace(row, group=tags(row)) for row in some], classes)
-
-    # Each attribute is scored on a sample of its own, which is random within each of its groups.
-    order = torch.randperm(len(rows), generator=generator)
-    samples = {name: to_score(tagged(rows, tags), order) for name, tags in attributes.items()}
-    scored = torch.stack([*samples.values()]).any(0) if samples else to_score(tagged(rows, _untagged), order)
-    if not scored.all():
-        tracker.note(f"{int(scored.sum())} of {len(rows)} unseen images are scored, as the larger groups are sampled.")
-    split = tagged(subset(rows, scored), _untagged)
-    with tracker.stage("scoring"):
-        logits = engine.logits(split.sources, "Scoring")
-    if not logits.isfinite().all():
-        raise InputError("The model's outputs are not all finite numbers; check its weights, --mean and --std.")
-
-    def by_group(tags: Tags, sample: Tensor) -> Scores:
-        return score(tagged(subset(rows, sample), tags), logits[sample[scored]].argmax(1), tagged(train, tags))
-
-    gaps = judge_attributes({name: by_group(tags, samples[name]) for name, tags in attributes.items()})
-    findings = Findings(by_group(_untagged, scored), gaps)
-    if engine.classifier.anatomy.taps is None:
-        tracker.note("No gradient leads from the model's last layer back to the image, so no parts are swapped.")
-        return findings
-    with tracker.stage("intervention"):
-        return replace(findings, intervention=intervene(engine, split, logits, looks_at, generator))
-
-
 def _column(data: DataLike, columns: Mapping[str, str], name: str) -> Tags:
     values = {row.source: row.group for row in read_data(data, {**columns, "group": name}).rows}
     return lambda row: values[row.source]
-
-
-def _untagged(row: Row) -> None:
-    return None
 
 
 def _labels_used(findings: Findings) -> str:

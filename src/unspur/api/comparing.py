@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from unspur.api.results import FORMAT_VERSION, read_results
 from unspur.api.standings import CompareResult, MethodRow, Run
-from unspur.dac.bank import LooksAt
+from unspur.dac.readings import LooksAt
+from unspur.data.images import UnreadableError
 from unspur.data.layouts import DataLike, PathLike
 from unspur.engine.devices import pick_device, seeded
 from unspur.errors import InputError, first_line
@@ -16,12 +16,14 @@ from unspur.models import files
 from unspur.parallel import processes
 from unspur.report.comparison import write_comparison
 from unspur.report.pages import write_page
-from unspur.runs.bench import Bench, set_up
-from unspur.runs.delivery import describe_data, describe_model
+from unspur.runs.bench import Bench
+from unspur.runs.descriptions import describe_data, describe_model
 from unspur.runs.output import RESULTS, DiskFullError, claimed, keep_journal, replacing, staged
 from unspur.runs.preflight import first_look
 from unspur.runs.recipe import Inputs, Job, SettingsLike, plan, sets_start
+from unspur.runs.results import FORMAT_VERSION, read_results
 from unspur.runs.running import apply_method, save_and_score
+from unspur.runs.setting_up import set_up
 from unspur.tracker import Tracker, log
 
 _RUNS = "runs"
@@ -86,7 +88,9 @@ def compare(
             settings=describe_model(model, checkpoint, bench.start)
             | {"methods": bench.methods, "seeds": seeds, "network_seeds": counts[True], "device": str(where)},
             recipe={"inputs": inputs.to_dict(), "settings": {name: planned[name] for name in bench.methods}},
-            data=describe_data(bench.data, bench.splits),
+            data=describe_data(
+                bench.data, bench.splits.train.classes, bench.splits.train, bench.splits.val, bench.splits.test
+            ),
             seconds=tracker.seconds,
             notes=tracker.notes,
         )
@@ -114,12 +118,12 @@ def _run_all(
         try:
             with staged(home) as staging:
                 task = bench.task(job, Tracker(progress))
-                keep_journal(task.engine.tracker, home, bench.device.type)
+                keep_journal(task.engine.tracker, home, bench.key(job), bench.device.type)
                 save_and_score(bench, task, job, apply_method(task, job), staging, home, in_full=False).write(staging)
         except DiskFullError:
             raise
         except Exception as error:  # such as a GPU's memory running out
-            if processes.count() > 1 and not isinstance(error, InputError):
+            if processes.count() > 1 and (isinstance(error, UnreadableError) or not isinstance(error, InputError)):
                 raise  # the other processes may not have met it, and would wait for this one
             if not (home / RESULTS).exists():
                 cause = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {first_line(error)}."
@@ -138,7 +142,7 @@ def _with_start(bench: Bench, folder: Path, tracker: Tracker, progress: bool) ->
     if not (home / RESULTS).exists():
         with staged(home) as staging:
             own = Tracker(progress)
-            keep_journal(own, home, bench.device.type)
+            keep_journal(own, home, bench.fingerprint, bench.device.type)
             files.save(bench.train_start(own), staging / "model")
             (staging / RESULTS).write_text(
                 json.dumps({"format_version": FORMAT_VERSION, "seconds": own.seconds["training"]})

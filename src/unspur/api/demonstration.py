@@ -4,7 +4,6 @@ import tempfile
 from pathlib import Path
 
 from unspur.api.repairing import repair
-from unspur.api.results import RepairResult
 from unspur.api.training import train
 from unspur.data.layouts import PathLike
 from unspur.data.planted import write_planted_set
@@ -13,6 +12,7 @@ from unspur.methods.dac.settings import DacSettings
 from unspur.models.libraries.timm_models import small_untrained_network
 from unspur.parallel import processes
 from unspur.runs.output import RESULTS, claimed, replacing
+from unspur.runs.results import RepairResult
 from unspur.tracker import log
 
 

@@ -6,21 +6,21 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from unspur.api.results import RepairResult
-from unspur.dac.bank import LooksAt
+from unspur.dac.readings import LooksAt
 from unspur.data.layouts import DataLike, PathLike
 from unspur.data.tags import write_tag_table
 from unspur.engine.devices import pick_device, seeded
 from unspur.errors import InputError
-from unspur.evaluation.scores import margins
+from unspur.linear import margins
 from unspur.methods.task import Repair, Task
 from unspur.models import files
 from unspur.report.readings import save_readings
-from unspur.runs.bench import set_up
 from unspur.runs.output import keep_journal, staged
 from unspur.runs.preflight import first_look
 from unspur.runs.recipe import Inputs, Job, SettingsLike, plan, sets_start
+from unspur.runs.results import RepairResult
 from unspur.runs.running import apply_method, save_and_score
+from unspur.runs.setting_up import set_up
 from unspur.tracker import Tracker
 
 

@@ -3,11 +3,12 @@
 from pathlib import Path
 
 from unspur.api.repairing import carry_out
-from unspur.api.results import RepairResult, read_results
 from unspur.data.layouts import DataLike, PathLike
 from unspur.errors import InputError
 from unspur.models.files import ModelLike
-from unspur.runs.recipe import IN_MEMORY, Inputs, Job, plan
+from unspur.runs.descriptions import IN_MEMORY
+from unspur.runs.recipe import Inputs, Job, plan
+from unspur.runs.results import RepairResult, read_results
 
 
 def rerun(

@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from unspur.api.results import Evaluation, Predictions
 from unspur.data.history import History
 from unspur.data.layouts import DataLike, ImagesLike, PathLike, read_data, read_images
 from unspur.data.names import SplitName
@@ -17,6 +16,7 @@ from unspur.evaluation.scores import score
 from unspur.models import files
 from unspur.runs.guessing import complete_preprocessing
 from unspur.runs.matching import balanced_rows, check_class_order, match_classes, require_head
+from unspur.runs.results import Evaluation, Predictions
 from unspur.tracker import Tracker
 
 _TITLES: dict[SplitName, str] = {"test": "test", "val": "validation", "train": "unsplit"}
@@ -44,7 +44,7 @@ def evaluate(
     split = next(name for name in _TITLES if found.part(name))
     train = [] if split == "train" else found.part("train")
     surveyed, history = survey(replace(found, rows=found.part(split)), tracker, skip_unreadable), classifier.history
-    rows = kept_apart(surveyed.rows, found, history.fitted | history.selected, _TITLES[split], tracker)
+    rows = kept_apart(surveyed.rows, found, history.met, _TITLES[split], tracker)
     rows = _scorable(rows, history, split, tracker)
     probed = train
     if train and not (loaded.knows_size and loaded.knows_normalisation and loaded.classifier.classes):
@@ -97,7 +97,7 @@ def _scorable(rows: list[Row], history: History, split: SplitName, tracker: Trac
     """The rows that are new to the model. If there are none, the least used ones, with a warning."""
     name = _TITLES[split]
     if any(row.digest not in history.fitted and row.digest not in history.selected for row in rows):
-        return unseen(rows, history.fitted | history.selected, name, tracker)
+        return unseen(rows, history.met, name, tracker)
     if any(row.digest not in history.fitted for row in rows):
         tracker.note(
             "These images chose the model's head, so their scores overstate it; "

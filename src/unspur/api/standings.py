@@ -5,13 +5,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from unspur.api.results import Saved
 from unspur.methods.registry import METHODS
 from unspur.report.frames import frame
 from unspur.report.pages import fragment
+from unspur.runs.results import Saved
 
 if TYPE_CHECKING:
     from pandas import DataFrame
+
+_MOST_LABELS_FIRST = ("training and validation", "training", "validation, to fit", "validation, to select", "none")
 
 _AFTERWARDS = ("export", "scoring")
 MEASURES = ("worst", "plain", "train_weighted", "group_balanced", "seconds")
@@ -59,7 +61,7 @@ class MethodRow:
     def group_labels(self) -> str:
         """The most that any run used."""
         used = {run.record["labels_used"]["groups"] for run in self.runs}
-        return "validation, to fit" if "validation, to fit" in used else max(used, default="")
+        return next((each for each in _MOST_LABELS_FIRST if each in used), "")
 
     @property
     def advice(self) -> str:

@@ -6,7 +6,6 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from unspur.api.results import TrainResult
 from unspur.data.layouts import DataLike, PathLike, read_data
 from unspur.data.splits import divide
 from unspur.data.survey import survey
@@ -18,11 +17,13 @@ from unspur.methods.network import usual_rate
 from unspur.models import files
 from unspur.models.export import trace_backbone
 from unspur.report.pages import write_card
-from unspur.runs.delivery import deliver, describe_data, describe_model
+from unspur.runs.delivery import deliver
+from unspur.runs.descriptions import describe_data, describe_model
 from unspur.runs.guessing import at_own_size, normalisation_for_training, with_preset
 from unspur.runs.matching import has_same_classes, match_classes, require_classes
 from unspur.runs.output import keep_journal, staged
 from unspur.runs.recipe import plan
+from unspur.runs.results import TrainResult
 from unspur.tracker import Tracker
 
 
@@ -81,7 +82,7 @@ def train(
         if not (training.epochs or training.passes):
             training = replace(training, epochs=training.usual_epochs(len(splits.train)))
         images = splits.train.digests, splits.train.labels.tolist()
-        keep_journal(tracker, folder, images, start.preprocessing.config(), seed, where.type)
+        keep_journal(tracker, folder, images, start.preprocessing.config(), asdict(training), seed, where.type)
         trained = train_plainly(start, splits.train, training, where, tracker)
         with tracker.stage("export"):
             graph = trace_backbone(trained)
@@ -102,7 +103,7 @@ def train(
             | asdict(training)
             | {"learning_rate": training.learning_rate or usual_rate(trained), "preset": preset, "device": str(where)},
             seed=seed,
-            data=describe_data(found, splits),
+            data=describe_data(found, splits.train.classes, splits.train, splits.val, splits.test),
             labels_used={"fitting": "training classes", "selection": "none: the last epoch is kept"},
             seconds=tracker.seconds,
             notes=tracker.notes,

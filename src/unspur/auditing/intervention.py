@@ -12,14 +12,14 @@ from unspur.auditing.regions import SPOT, grown, strongest, whole
 from unspur.auditing.sampling import to_swap
 from unspur.auditing.swaps import Sample, Swap, Swapper
 from unspur.dac.attribution import attention, fine_maps, smoothed
-from unspur.dac.bank import LooksAt
 from unspur.dac.decomposers import Decomposer, Own
 from unspur.dac.foreground import Foreground
+from unspur.dac.readings import LooksAt
 from unspur.data.rows import Split
 from unspur.engine.runner import Engine
 from unspur.errors import InputError
 from unspur.evaluation.inference import detect
-from unspur.evaluation.scores import margins
+from unspur.linear import margins
 
 LEAST_EFFECT = 0.1
 MOST_UNSEEN_EFFECT = 0.15

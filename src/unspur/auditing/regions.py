@@ -1,4 +1,4 @@
-"""The parts of an image that an audit swaps. Masks are bool (N, 1, H, W), and maps are (N, h, w)."""
+"""The parts of an image that an audit swaps. Masks are bool (N, 1, H, W)."""
 
 import math
 

@@ -18,7 +18,7 @@ _LEAST_PER_CLASS = 5
 
 def unseen_rows(data: Data, history: History, tracker: Tracker) -> list[Row]:
     """The validation and test images that are new to the model, or without any, those that its record vouches for."""
-    train, met = data.part("train"), history.fitted | history.selected
+    train, met = data.part("train"), history.met
     if rows := data.part("val") + data.part("test"):
         met |= {row.digest for row in train}
         rows = unseen(rows, met, "held-out", tracker, ids_of(data.rows, met))

@@ -14,5 +14,5 @@ def tune_memory() -> None:
     atexit.register(gc.freeze)
     # glibc would hand each batch's activations back to the system, and the next batch would fault them all in again.
     if platform.libc_ver()[0] == "glibc":
-        for name, value in {_TRIM_THRESHOLD: 2**30, _MMAP_THRESHOLD: 2**27, _ARENA_MAX: 1}.items():
+        for name, value in {_TRIM_THRESHOLD: 2**30, _MMAP_THRESHOLD: 2**25, _ARENA_MAX: 1}.items():
             ctypes.CDLL(None).mallopt(name, value)

@@ -19,9 +19,9 @@ from unspur.spreadsheet import as_text
 
 if TYPE_CHECKING:
     from unspur.api.audit_result import AuditResult
-    from unspur.api.results import Comparison, Predictions, RepairResult, TrainResult
     from unspur.api.standings import CompareResult
     from unspur.evaluation.scores import Scores
+    from unspur.runs.results import Comparison, Predictions, RepairResult, TrainResult
 
 
 class MessageFormatter(logging.Formatter):

@@ -2,23 +2,20 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple, get_args
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from unspur.dac.attribution import last_block_maps
 from unspur.dac.compose import compose, mean_colour
-from unspur.dac.decomposers import Decomposer, Own, PerImage, Predict
-from unspur.dac.foreground import Foreground
+from unspur.dac.decomposers import Decomposer
 from unspur.dac.masking import is_usable
 from unspur.dac.pairs import Block
+from unspur.dac.readings import LooksAt, as_core
 from unspur.data.rows import Split
 from unspur.engine.runner import Engine
 from unspur.engine.runtime import Embed
-from unspur.errors import InputError
 
-LooksAt = Literal["object", "shortcut"]
 Readings = Mapping[Decomposer, Sequence[LooksAt]]
 
 
@@ -79,46 +76,6 @@ class Bank:
         return self.usable.any(1).nonzero()[:, 0].tolist()
 
 
-@dataclass(frozen=True)
-class Masks:
-    """The variant that a repair chose, able to mask further training images."""
-
-    decomposer: Decomposer
-    looks_at: LooksAt
-    predict: Predict
-    examples: Tensor
-    """Some of the training rows that it composed, shuffled."""
-    pairs: Tensor
-    """(M, 2): the rows that gave each composite its core and the rest."""
-    attributions: Sequence[Decomposer]
-    """The decomposers that mark where the model looks, to which `looks_at` applies."""
-    teacher: Foreground | None
-    """DINOv2, if the whole network is to be trained."""
-
-    def cores(self, rows: Tensor, images: Tensor) -> Tensor:
-        return as_core(self.decomposer.masks(rows, images), self.looks_at)
-
-    def for_all_of(self, train: Split, engine: Engine) -> "Masks":
-        """For the split that the repair's training images were a sample of."""
-        decomposer = self.decomposer
-        if isinstance(decomposer, PerImage):
-            decomposer = replace(
-                decomposer, maps=lambda rows, images: engine.maps(last_block_maps, images), labels=train.labels
-            )
-        elif isinstance(decomposer, Own):
-            decomposer = replace(decomposer, paths=train.masks)
-        return replace(self, decomposer=decomposer)
-
-
-def check_reading(looks_at: str | None) -> None:
-    if looks_at not in (None, *get_args(LooksAt)):
-        raise InputError(f"--looks-at must be object or shortcut, not {looks_at!r}.")
-
-
-def as_core(masks: Tensor, reading: LooksAt) -> Tensor:
-    return masks if reading == "object" else ~masks
-
-
 def build_bank(
     engine: Engine,
     embed: Embed,
@@ -136,7 +93,9 @@ def build_bank(
         cores = [as_core(masks[each], reading) for each in readings for reading in readings[each]]
         sound = torch.stack([is_usable(core).cpu() for core in cores])
         fill, own = mean_colour(images), slice(len(block))
-        draws = [(partners, False) for partners in block.partners] + [(torch.arange(len(block)), True)] * core_alone
+        draws = [(partners, False) for partners in block.partners]
+        if core_alone:
+            draws.append((torch.arange(len(block)), True))
         parts = []
         for partners, alone in draws:
             others = fill if alone else images[partners]

@@ -11,9 +11,9 @@ from torch import Tensor
 from torch.utils.data import Dataset
 from torchvision.transforms.functional import to_pil_image
 
-from unspur.dac.bank import Masks
 from unspur.dac.compose import compose, mean_colour
 from unspur.dac.masking import is_usable
+from unspur.dac.readings import Masks
 from unspur.data.rows import Split
 from unspur.engine.loading import model_pixels
 from unspur.engine.runner import Engine

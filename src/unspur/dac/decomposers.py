@@ -34,7 +34,7 @@ class Decomposer(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class PerImage:
-    """The poster's masks: each image's own last-block map, cut at the knee of the loss curve."""
+    """The poster's masks: each image's own last-block map, cut by the knee of a loss curve."""
 
     maps: Callable[[Tensor, Tensor], Tensor]
     """From rows and their images."""
@@ -62,7 +62,8 @@ class PerImage:
 
         found = torch.cat(engine.each(sources, batches, find)).sort().values
         tight, wide = (SHARES[found[quarter * len(found) // 4]] for quarter in (3, 1))
-        return [replace(self, share=tight), *[replace(self, share=wide, name="per-image-wide")] * (wide != tight)]
+        cuts = [replace(self, share=tight), replace(self, share=wide, name="per-image-wide")]
+        return cuts[:1] if wide == tight else cuts
 
     def _cut(self, rows: Tensor, images: Tensor, shares: Sequence[float]) -> Tensor:
         return masks_by_share(self.maps(rows, images).to(images.device), (images.shape[2], images.shape[3]), shares)

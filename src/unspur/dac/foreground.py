@@ -9,8 +9,9 @@ from torch import Tensor
 from unspur.dac.masking import above_valley, valleys
 from unspur.engine.devices import mixed_precision
 from unspur.engine.runner import Engine
-from unspur.evaluation.regression import ridge_regression
+from unspur.linear import ridge_regression
 from unspur.models.foreground import Dino
+from unspur.parallel import processes
 
 _BATCH = 16
 _RIDGE = 0.01
@@ -24,7 +25,7 @@ class Foreground:
 
     def __init__(self, engine: Engine, sample: Tensor) -> None:
         """`sample` holds the normalised images that the probe learns from."""
-        self._dino, self._engine = Dino(engine.device), engine
+        self._dino, self._engine = processes.together(lambda: Dino(engine.device)), engine
         self._latest = threading.local()
         seen = engine.across(
             lambda images: [each.cpu() for each in self._run(images.to(engine.device))], sample.split(_BATCH)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from unspur.evaluation.scores import margins
+from unspur.linear import margins
 
 UNUSED = -1
 

@@ -20,12 +20,16 @@ class History:
     complete: bool = False
     """Whether `fitted` covers all its training, public pretraining apart. False once it was trained elsewhere."""
 
+    @property
+    def met(self) -> frozenset[str]:
+        return self.fitted | self.selected
+
     def including(self, fitted: Iterable[str] = (), selected: Iterable[str] = ()) -> "History":
         return History(self.fitted.union(fitted), self.selected.union(selected), self.complete)
 
     def recognises(self, digests: Iterable[str]) -> bool:
         """Whether these images would be found if they were on record. A file's digest is not that of its pixels."""
-        recorded, given = {digest[0] for digest in self.fitted | self.selected}, {digest[0] for digest in digests}
+        recorded, given = {digest[0] for digest in self.met}, {digest[0] for digest in digests}
         return not recorded or len(recorded | given) == 1
 
     def vouches_for(self, digests: Iterable[str]) -> bool:

@@ -17,8 +17,8 @@ _IMAGES = {"train": 2400, "val": 600, "test": 1000}
 _TRAINING_AGREEMENT = 0.95
 
 
-def write_planted_set(folder: Path, seed: int) -> Path:
-    """Write the images and their table, and return the table's path. No handwritten digit is in two splits."""
+def write_planted_set(folder: Path, seed: int) -> None:
+    """Write the images and their table. No handwritten digit is in two splits."""
     random = np.random.default_rng(seed)
     digits = load_digits()
     photos = [Image.fromarray(photo).reduce(2) for photo in load_sample_images().images]
@@ -35,7 +35,7 @@ def write_planted_set(folder: Path, seed: int) -> Path:
             path = f"images/{split}-{index:04}.png"
             draw_digit(random.choice(glyphs[label]), photos[scene], random).save(folder / path, compress_level=1)
             rows.append((path, _CLASSES[label], _SCENES[scene], split))
-    return write_table(folder, rows)
+    write_table(folder, rows)
 
 
 def draw_digit(glyph: np.ndarray, photo: Image.Image, random: np.random.Generator) -> Image.Image:

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -66,7 +66,7 @@ class Split:
     groups: Tensor
     classes: tuple[str, ...]
     group_names: tuple[str, ...]
-    ids: list[str | None] = field(default_factory=list)
+    ids: list[str | None]
 
     @classmethod
     def of(cls, rows: Sequence[Row], classes: tuple[str, ...]) -> "Split":
@@ -92,9 +92,7 @@ class Split:
 
     def subset(self, rows: Tensor) -> "Split":
         listed = {
-            name: [values[row] for row in rows.tolist()]
-            for name in ("sources", "digests", "masks", "ids")
-            if (values := getattr(self, name))
+            name: [getattr(self, name)[row] for row in rows.tolist()] for name in ("sources", "digests", "masks", "ids")
         }
         return replace(self, labels=self.labels[rows], groups=self.groups[rows], **listed)  # type: ignore[arg-type]
 

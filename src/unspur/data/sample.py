@@ -4,16 +4,17 @@ import torch
 
 from unspur.data.rows import Split
 
-MOST_IMAGES = 20_000
 _LEAST_PER_CLASS = 200
 
 
-def sample_of(train: Split) -> Split:
+def sample_of(train: Split, most: int) -> Split:
     """The largest classes are cut down to one size. Images with a mask come first, and the rest go by their digest."""
+    if len(train) <= most:
+        return train
     sizes = train.labels.bincount()
-    limits = torch.arange(_LEAST_PER_CLASS, MOST_IMAGES + 1)
+    limits = torch.arange(_LEAST_PER_CLASS, most + 1)
     totals = sum(limits.clamp_max(size) for size in sizes.tolist())
-    limit = _LEAST_PER_CLASS + max(int(torch.as_tensor(totals <= MOST_IMAGES).sum()) - 1, 0)
+    limit = _LEAST_PER_CLASS + max(int(torch.as_tensor(totals <= most).sum()) - 1, 0)
     if sizes.max() <= limit:
         return train
     order = torch.tensor(sorted(range(len(train)), key=lambda row: (train.masks[row] is None, train.digests[row])))

@@ -69,7 +69,7 @@ def divide(
             stand_ins += [replace(row, group=None) for row in own[: max(len(val) // len(present), _LEAST_STAND_INS)]]
     elif selects:
         _require_every_class(val, classes, "No validation image of {} is new to the model; " + _ASK_FOR_UNSEEN + ".")
-    met = history.fitted | history.selected | _digests(train + val)
+    met = history.met | _digests(train + val)
     test = unseen(data.part("test"), met, "test", tracker, ids_of(data.rows, met))
     if val or test:
         note_unrecognisable(val + test, history, tracker)

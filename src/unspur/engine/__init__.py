@@ -1,1 +1,1 @@
-"""Runs networks over many images. Only this package knows devices and precision."""
+"""Runs networks over many images: loading, devices, and the exact and the fast backbones."""

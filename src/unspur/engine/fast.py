@@ -16,10 +16,11 @@ from torch import Tensor
 
 from unspur.data.images import Source
 from unspur.engine.devices import has_bf16
-from unspur.engine.runner import Attribute, Engine
+from unspur.engine.runner import Engine, Work
 from unspur.engine.runtime import Embed, open_onnx
 from unspur.errors import first_line
 from unspur.models.export import INPUT
+from unspur.parallel import processes
 
 _MOST_ROUNDING = 0.05
 _CALIBRATED_AT_ONCE = 3 * 224 * 224
@@ -39,9 +40,13 @@ def fast_backbone(engine: Engine, graph: onnx.ModelProto, calibration: Tensor) -
     precision = "int8" if on_cpu and not engine.classifier.is_transformer else "bf16"
     if precision == "bf16" and not has_bf16(engine.device):
         return exact
-    try:
+
+    def prepare() -> tuple[Embed, Tensor]:
         embed = _int8(graph, calibration, engine) if precision == "int8" else partial(engine.embed, mixed=True)
-        low = embed(calibration)
+        return embed, embed(calibration)
+
+    try:
+        embed, low = processes.together(prepare)
     except Exception as error:  # the quantiser, ONNX Runtime and the network's own code each raise their own kinds
         engine.tracker.note(f"This model cannot run in {precision} ({first_line(error)}), so the slower fp32 is used.")
         return exact
@@ -50,17 +55,20 @@ def fast_backbone(engine: Engine, graph: onnx.ModelProto, calibration: Tensor) -
     return Backbone(precision, lambda images: embed(images) + shift)
 
 
-def bf16_is_close(engine: Engine, sample: Sequence[Source], work: Attribute) -> bool:
-    """Whether the device has bf16, and its rounding is small beside the differences among these images' features."""
+def bf16_shift(engine: Engine, sample: Sequence[Source], work: Work) -> Tensor | None:
+    """What to add (D,) to bf16 embeddings to undo their mean error.
+
+    None if the device lacks bf16, or its rounding is not small beside the differences among these images.
+    """
     if not has_bf16(engine.device):
-        return False
+        return None
     images = engine.images(sample, torch.arange(len(sample)))
-    exact = engine.embed(images)
+    exact = engine.embed(images).cpu()
     try:
-        error = engine.run(work, images.split(engine.batch_size), mixed=True)[1] - exact.cpu()
+        error = exact - engine.run(work, images.split(engine.batch_size), mixed=True)[1]
     except Exception:  # the network's own code may raise anything
-        return False
-    return bool(error.norm() <= _MOST_ROUNDING * (exact - exact.mean(0)).norm().cpu())
+        return None
+    return error.mean(0) if error.norm() <= _MOST_ROUNDING * (exact - exact.mean(0)).norm() else None
 
 
 class _Calibration(quantization.CalibrationDataReader):

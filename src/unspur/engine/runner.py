@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -26,11 +26,11 @@ if TYPE_CHECKING:
 _CACHED_PIXELS, _PIXELS_IN_FLIGHT, _GPU_PIXELS = 16 * 160 * 160, 64 * 224 * 224, 128 * 224 * 224
 _LEAST_BATCH, _LARGEST_BATCH, _SMALLER = 16, 256, 4
 _WORK_WORTH_TRACING = 2e14
-_GAIN_ON_WIDE_KERNELS = 0.05
+_GAIN_ON_WIDE_KERNELS = 0.2
 
 R = TypeVar("R")
-Attribute = Callable[[Classifier, Tensor], Tensor]
-"""Runs the classifier on a batch, and returns attribution maps (B, h, w)."""
+Work = Callable[[Classifier, Tensor], Tensor]
+"""Runs the classifier on a batch, and returns a row for each image, such as its attribution map."""
 
 
 @dataclass(frozen=True)
@@ -110,18 +110,12 @@ class Engine:
         embeddings = self.over(sources, self.embed, title)
         return Features(embeddings, self.classifier.head(embeddings), torch.empty(0))
 
-    def explained(
-        self, sources: Sequence[Source], title: str | None, attribute: Attribute, mixed: bool = False
-    ) -> Features:
+    def explained(self, sources: Sequence[Source], title: str | None, attribute: Work, mixed: bool = False) -> Features:
         """Features with their maps, from the same pass. `mixed` allows bf16."""
         batches = torch.arange(len(sources)).split(self.batch_size)
         parts = self.each(sources, batches, lambda _, images: self.run(attribute, [images], mixed), title)
         maps, embeddings = (torch.cat(each) for each in zip(*parts, strict=True))
         return Features(embeddings, self.classifier.head(embeddings), maps)
-
-    def kept(self, name: str, make: Callable[[], Features]) -> Features:
-        """Through the run's journal. The name tells the sets of images apart."""
-        return Features(**self.tracker.journal.kept((name, self.classifier.fingerprint()), lambda: vars(make())))
 
     def embed(self, images: Tensor, mixed: bool = False) -> Tensor:
         """Embeddings (B, D) of any number of normalised images, in float32 and on the device."""
@@ -129,16 +123,21 @@ class Engine:
             return self._traced(images)
         return self.run(Classifier.embed, images.split(self.batch_size), mixed)[0].to(self.device)
 
-    def maps(self, attribute: Attribute, images: Tensor, mixed: bool = False) -> Tensor:
+    def maps(self, attribute: Work, images: Tensor, mixed: bool = False) -> Tensor:
         """Maps (B, h, w) on the CPU. The batches are small, since a backward pass holds every activation."""
         return self.run(attribute, images.split(self.small_batch), mixed)[0]
 
-    def run(self, work: Attribute, batches: Sequence[Tensor], mixed: bool = False) -> tuple[Tensor, Tensor]:
+    def run(self, work: Work, batches: Sequence[Tensor], mixed: bool = False) -> tuple[Tensor, Tensor]:
         """What `work` makes of batches of images, and the embeddings that it passed through. Both on the CPU."""
 
         def one(batch: Tensor) -> tuple[Tensor, Tensor]:
-            precision = mixed_precision(self.device) if mixed else full_precision(self.device)
-            with self._borrowed() as classifier, precision, classifier.listening() as heard:
+            precision = mixed_precision(self.device) if mixed else nullcontext()
+            with (
+                self._borrowed() as classifier,
+                full_precision(self.device),
+                precision,
+                classifier.listening() as heard,
+            ):
                 made = work(classifier, batch.contiguous(memory_format=torch.channels_last))
             return made.detach().float().cpu(), heard().detach().float().cpu()
 

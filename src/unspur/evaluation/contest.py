@@ -8,7 +8,7 @@ from torch import Tensor
 
 from unspur.evaluation.selection import stack
 from unspur.evaluation.validation import OUTER, Validation, soft_minimum
-from unspur.models.classifier import Head
+from unspur.models.heads import Head
 
 LEAST_CONFIDENCE = 0.85
 _MARGIN_IN_ERRORS = 0.5

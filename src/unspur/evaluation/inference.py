@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from unspur.evaluation.regression import ridge_regression, standardising
+from unspur.linear import ridge_regression, standardising
 
 _LEAST_FIRMNESS = 0.12
 _STANDARD_ERRORS = 1.5

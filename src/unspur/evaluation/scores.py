@@ -4,7 +4,6 @@ from collections import Counter
 from dataclasses import asdict, dataclass
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from unspur.data.rows import NO_GROUP, Split
@@ -97,12 +96,6 @@ class Scores:
                 "group_balanced": self.group_balanced,
             },
         }
-
-
-def margins(logits: Tensor, labels: Tensor) -> Tensor:
-    """How far the true class's logit is above the best other one. (..., N, K) and (N,) to (..., N)."""
-    index = labels.expand(logits.shape[:-1]).unsqueeze(-1)
-    return logits.gather(-1, index).squeeze(-1) - logits.scatter(-1, index, -torch.inf).amax(-1)
 
 
 def score(split: Split, predictions: Tensor, train: Split | None = None) -> Scores:

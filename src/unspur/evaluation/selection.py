@@ -6,9 +6,9 @@ from typing import Generic, TypeVar
 
 import torch
 
-from unspur.evaluation.scores import margins
 from unspur.evaluation.validation import Validation, mean_size
-from unspur.models.classifier import Head
+from unspur.linear import margins
+from unspur.models.heads import Head
 
 _MOST_AVERAGED = 64
 RULE = f"the mean of up to {_MOST_AVERAGED} heads within a standard error of the best smoothed worst-group accuracy"

@@ -14,8 +14,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from unspur.evaluation.groups import evenly_weighted
-from unspur.evaluation.scores import margins
-from unspur.models.classifier import Head
+from unspur.linear import margins
+from unspur.models.heads import Head
 
 FOLDS = 5
 OUTER = 1 + FOLDS

@@ -16,7 +16,7 @@ from unspur.methods.heads import Term, losses
 from unspur.methods.network import Training, fit_network, plain_lesson
 from unspur.methods.settings import Count, NotNegative, Positive, Several
 from unspur.methods.task import Repair, Task
-from unspur.models.classifier import Head
+from unspur.models.heads import Head
 
 _PARTS = 5
 _CHECKS = 100
@@ -45,7 +45,7 @@ def afr(task: Task[AfrSettings]) -> Repair:
         own = replace(settings, epochs=settings.epochs or settings.usual_epochs(len(rest)))
         first = fit_network(engine, train, own, plain_lesson(engine, train, settings, rest), "Training")
     engine = Engine(first, device, tracker)
-    features = engine.kept("held back", lambda: engine.features(train.sources_of(held), "Held-back images"))
+    features = engine.features(train.sources_of(held), "Held-back images")
     embeddings = engine.features(task.val.sources, "Validation images").embeddings
 
     grid, labels = list(itertools.product(settings.gammas, settings.penalties)), train.labels[held]

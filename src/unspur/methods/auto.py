@@ -5,17 +5,18 @@ from typing import Any
 
 from unspur.evaluation.contest import LEAST_CONFIDENCE, blend, confidence, keeps_accuracy
 from unspur.evaluation.inference import detect
-from unspur.evaluation.scores import margins
 from unspur.evaluation.selection import stack
 from unspur.evaluation.validation import OUTER, Validation
+from unspur.linear import margins
+from unspur.methods import ORIGINAL
 from unspur.methods.balanced import BalancedSettings, balanced
 from unspur.methods.dac.fitting import DacFit, FlatMapsError, dac
 from unspur.methods.dac.groups import dac_with_groups
 from unspur.methods.dfr import DfrSettings, dfr
 from unspur.methods.evals import EvalsSettings, evals
 from unspur.methods.ridge import ridge
-from unspur.methods.task import ORIGINAL, TRAINING, Fit, Task
-from unspur.models.classifier import Head
+from unspur.methods.task import TRAINING, Fit, Task
+from unspur.models.heads import Head
 
 RULE = (
     "the mean of the methods within half a standard error of the best cross-validated, smoothed worst-group accuracy, "

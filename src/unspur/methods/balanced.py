@@ -6,10 +6,10 @@ import torch
 
 from unspur.evaluation.groups import evenly_weighted
 from unspur.evaluation.selection import RULE, Selector, stack
-from unspur.methods.heads import Term, fit_heads
+from unspur.methods.heads import Term
 from unspur.methods.settings import Count, Settings
 from unspur.methods.task import Fit, Task
-from unspur.models.classifier import Head
+from unspur.models.heads import Head
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ def balanced(task: Task[BalancedSettings]) -> Fit:
     labels, validation, count = task.train.labels, task.validation, task.settings.epochs
     weights = evenly_weighted(labels, torch.ones(1, 1, len(labels), dtype=torch.bool))
     terms = [Term(task.train_features.embeddings[None], labels, weights)]
-    epochs = stack(list(fit_heads(terms, task.classes, count, task.engine.device, task.generator)))
+    epochs = stack(list(task.fit_heads(terms, count)))
     selector = Selector[int](validation)
     selector.offer(range(1, count + 1), Head(*(part[:, 0, 0] for part in epochs)))
     choice = selector.choose()

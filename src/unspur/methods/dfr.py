@@ -10,7 +10,7 @@ from unspur.evaluation.validation import Validation, stratified_folds
 from unspur.methods.lasso import fit_lasso
 from unspur.methods.settings import Count, Positive, Settings, Several
 from unspur.methods.task import VALIDATION, Fit, Task
-from unspur.models.classifier import Head
+from unspur.models.heads import Head
 
 _DRAWS_FOR_SCORING = 2
 _STEPS = 150

@@ -58,5 +58,4 @@ def first_predictions(task: Task[Any], settings: Training) -> Tensor:
     def predict() -> Tensor:
         return Engine(classifier, device, tracker).logits(task.train.sources, "Finding errors").argmax(1)
 
-    key = "predictions", classifier.fingerprint()
-    return task.shared.get(key, lambda: tracker.journal.kept(key, predict), tracker)
+    return task.once(("predictions", classifier.fingerprint()), predict)

@@ -6,13 +6,13 @@ import torch
 from torch import Tensor
 
 from unspur.evaluation.groups import evenly_weighted
-from unspur.evaluation.scores import margins
 from unspur.evaluation.selection import stack
 from unspur.evaluation.validation import stratified_folds
-from unspur.methods.heads import Term, fit_heads
+from unspur.linear import margins
+from unspur.methods.heads import Term
 from unspur.methods.settings import Count, Settings, Several
 from unspur.methods.task import Fit, Task
-from unspur.models.classifier import Head
+from unspur.models.heads import Head
 
 
 @dataclass(frozen=True)
@@ -38,9 +38,7 @@ def evals(task: Task[EvalsSettings]) -> Fit:
     losses = -margins(task.val_features.logits, labels)
     members = torch.stack([loss_extremes(losses, labels, views & half, count) for count in settings.counts], 1)
     term = Term(validation.embeddings[None], labels, evenly_weighted(labels, members).flatten(0, 1)[None])
-    epochs = fit_heads(
-        [term], task.classes, settings.epochs, task.engine.device, task.generator, task.train_features.embeddings
-    )
+    epochs = task.fit_heads([term], settings.epochs, task.train_features.embeddings)
     # (epochs, 1, views x counts) to (views, epochs x counts)
     tried = Head(
         *(part[:, 0].unflatten(1, (len(views), -1)).movedim(0, 1).flatten(1, 2) for part in stack(list(epochs)))

@@ -7,14 +7,14 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from unspur.dac.augment import jittered, recomposed
-from unspur.dac.bank import Masks
 from unspur.dac.cores import Cores
+from unspur.dac.readings import Masks
 from unspur.engine.runner import Engine
 from unspur.engine.shared import Shared
 from unspur.evaluation.contest import LEAST_CONFIDENCE, blend, confidence
-from unspur.evaluation.regression import ridge_regression
 from unspur.evaluation.selection import levelled, stack
 from unspur.evaluation.validation import OUTER
+from unspur.linear import ridge_regression
 from unspur.methods.dac.settings import DacSettings
 from unspur.methods.dfr import DfrSettings, dfr
 from unspur.methods.network import DivergedError, Lesson, Training, fit_network, forward, usual_rate

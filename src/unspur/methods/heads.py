@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from unspur.evaluation.regression import standardising
-from unspur.models.classifier import Head
+from unspur.linear import standardising
+from unspur.models.heads import Head
 
 _STEPS_PER_EPOCH = 32
 _LEARNING_RATE = 1e-3

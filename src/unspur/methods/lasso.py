@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from unspur.models.classifier import Head
+from unspur.models.heads import Head
 
 _POWER_STEPS = 8
 

@@ -22,6 +22,7 @@ from unspur.engine.runner import Engine
 from unspur.errors import InputError
 from unspur.methods.settings import Count, NotNegative, Positive, Settings, Share
 from unspur.models.classifier import Classifier
+from unspur.parallel import processes
 from unspur.parallel.training import average_gradients, in_slices
 
 _WARM_UP_SHARE, _MOMENTUM = 0.1, 0.9
@@ -134,6 +135,7 @@ def fit_network(
     """
     batches, size = _draw(lesson, settings, len(train)), lesson.batches_per_step
     steps, seed = math.ceil(len(batches) / size), int(torch.randint(2**62, ())) if settings.augment else 0
+    processes.require_same("random draws, as from a Dataset that augments", batches[0].tolist())
     stops = {math.ceil(steps * number / checks) for number in range(1, checks + 1)}
     passes = [rows / lesson.rows_per_image / len(train) for rows in itertools.accumulate(map(len, batches))]
     network = engine.classifier.network.requires_grad_(True)

@@ -11,7 +11,7 @@ from torch import Tensor
 from unspur.engine.fast import fast_backbone
 from unspur.engine.runtime import Embed
 from unspur.methods.task import Fit, Task
-from unspur.models.classifier import Head
+from unspur.models.heads import Head
 
 _LEAST_COSINE = 0.95
 _MOST_CHANGED = 0.15

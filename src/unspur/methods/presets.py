@@ -29,7 +29,15 @@ def _first_stage(epochs: int, decay: float) -> dict[str, Any]:
 
 _STRETCHED = Preprocessing((3, 224, 224), crop_pct=0.875, crop_mode="squash")
 _FACES = {"augment": True, "narrowest": 1}
-_POSTERS_MASKS = {"consensus_shares": (), "fine": False, "foreground": False, "most_images": 10**6, "epochs": 20}
+_POSTERS_MASKS = {
+    "own_knees": True,
+    "consensus_shares": (),
+    "fine": False,
+    "foreground": False,
+    "race": False,
+    "most_images": 10**6,
+    "epochs": 20,
+}
 _METASHIFT_ERM = _sgd(1e-3, 1e-4, 16, 100)
 
 PRESETS = {

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any, Generic, Literal, TypeVar
@@ -12,17 +12,20 @@ import torch
 from torch import Tensor
 
 from unspur.dac.attribution import last_block_maps
-from unspur.dac.bank import LooksAt, Masks
+from unspur.dac.readings import LooksAt, Masks
 from unspur.data.rows import Split
-from unspur.engine.fast import bf16_is_close
+from unspur.engine.fast import bf16_shift
 from unspur.engine.runner import Engine, Features
 from unspur.engine.shared import Shared
 from unspur.evaluation.inference import complete_groups, environments
 from unspur.evaluation.validation import FOLDS, Validation, stratified_folds
-from unspur.models.classifier import Classifier, Head
+from unspur.methods import ORIGINAL
+from unspur.methods.heads import Term, fit_heads
+from unspur.models.classifier import Classifier
 from unspur.models.export import trace_backbone
+from unspur.models.heads import Head
+from unspur.parallel import processes
 
-ORIGINAL = "original"
 TRAINING, VALIDATION = frozenset({"training classes"}), frozenset({"validation classes", "validation groups"})
 _PROBE_SIZE = 32
 
@@ -49,6 +52,7 @@ class Task(Generic[S]):
     looks_at: LooksAt | None = None
     fine_tunes: bool = False
     """Whether the whole network will be trained next, which is worth the costly masks."""
+    low_precision: bool = True
 
     @property
     def settings(self) -> S:
@@ -67,26 +71,24 @@ class Task(Generic[S]):
         """The backbone, traced."""
         return self.shared.get("graph", lambda: trace_backbone(self.engine.on_cpu()), self.engine.tracker)
 
-    @cached_property
+    @property
     def mixed(self) -> bool:
         """Whether training images go through in bf16. Validation stays exact, and shows a head that this misled."""
-        if not getattr(self.settings, "low_precision", True):
-            return False
-        engine, sample = self.engine, self.train.sources[:: math.ceil(len(self.train) / _PROBE_SIZE)]
-        check = partial(bf16_is_close, engine, sample, last_block_maps)
-        key = "bf16", engine.classifier.fingerprint()
-        return self.shared.get(key, lambda: engine.tracker.journal.kept(key, check), engine.tracker)
+        return self._bf16_shift is not None
 
     @cached_property
     def train_features(self) -> Features:
-        explain = partial(self.engine.explained, self.train.sources, attribute=last_block_maps, mixed=self.mixed)
+        def explain(title: str) -> Features:
+            features = self.engine.explained(self.train.sources, title, last_block_maps, self.mixed)
+            if self._bf16_shift is not None:
+                features.embeddings.add_(self._bf16_shift)
+            return features
+
         return self._features("Training images", explain, self.mixed, len(self.train))
 
     @cached_property
     def val_features(self) -> Features:
-        with self.engine.tracker.stage("export"):
-            self.engine.use_graph(lambda: self.graph)
-        return self._features("Validation images", partial(self.engine.features, self.val.sources))
+        return self._features("Validation images", partial(self._traced_engine.features, self.val.sources))
 
     @cached_property
     def validation(self) -> Validation:
@@ -107,15 +109,36 @@ class Task(Generic[S]):
         )
         return task
 
+    def once(self, key: Hashable, make: Callable[[], Other]) -> Other:
+        """Made once for all the runs on this data, and kept in the journal: tensors in plain containers."""
+        return self.shared.get(key, lambda: self.engine.tracker.journal.kept(key, make), self.engine.tracker)
+
+    def fit_heads(self, terms: Sequence[Term], epochs: int, reference: Tensor | None = None) -> Iterator[Head]:
+        return fit_heads(terms, self.classes, epochs, self.engine.device, self.generator, reference)
+
     def untrained(self) -> Classifier:
         """The pretrained backbone under a new head."""
         assert self.pretrained, "the method's registry line must say restarts=True"
         return self.pretrained.with_new_classes(self.train.classes)
 
     def _features(self, title: str, make: Callable[[str], Features], *key: object) -> Features:
-        engine = self.engine
-        with engine.tracker.stage("features"):
-            return self.shared.get((title, *key), lambda: engine.kept(title, lambda: make(title)), engine.tracker)
+        with self.engine.tracker.stage("features"):
+            return Features(**self.once((title, self.engine.classifier.fingerprint(), *key), lambda: vars(make(title))))
+
+    @cached_property
+    def _traced_engine(self) -> Engine:
+        """All features come through here, so that their rounding does not depend on which were asked for first."""
+        with self.engine.tracker.stage("export"):
+            self.engine.use_graph(lambda: self.graph)
+        return self.engine
+
+    @cached_property
+    def _bf16_shift(self) -> Tensor | None:
+        engine, sample = self._traced_engine, self.train.sources[:: math.ceil(len(self.train) / _PROBE_SIZE)]
+        if not self.low_precision:
+            return None
+        key = "bf16", engine.classifier.fingerprint(), len(self.train)
+        return self.once(key, lambda: [processes.from_leader(lambda: bf16_shift(engine, sample, last_block_maps))])[0]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -153,7 +176,7 @@ class Fit(Account):
     """A repair of the last layer alone."""
 
     heads: Head
-    """One for each view of validation."""
+    """One for each view of validation, or for its outer views alone."""
     validation: Validation
     """With the cells that chose them."""
 
@@ -163,4 +186,5 @@ class Fit(Account):
             classifier = classifier.with_head(self.validation.calibrated(self.heads))
             held_out = self.validation.cross_validated(self.heads)
         account = {name: getattr(self, name) for name in Account.__dataclass_fields__}
+        account["record"] = self.record | {"training_images": "bf16" if task.mixed else "fp32"}
         return Repair(classifier=classifier, held_out=held_out, same_backbone=True, **account)

@@ -18,8 +18,6 @@ from unspur.models.libraries import Library, timm_models
 from unspur.models.preprocessing import Preprocessing
 from unspur.models.taps import Tap, Taps
 
-__all__ = ["Classifier", "Head"]
-
 _SMALLEST_SIDE = 32  # most CNNs shrink each side 32 times
 
 

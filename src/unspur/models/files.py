@@ -19,6 +19,7 @@ from unspur.models.classifier import Classifier
 from unspur.models.libraries import Opened, state_dicts, timm_models, transformers_models
 from unspur.models.preprocessing import Preprocessing
 from unspur.models.sources import ModelLike, Origin, open_model
+from unspur.parallel import processes
 from unspur.tracker import log
 
 Statistic = float | Sequence[float]
@@ -84,6 +85,8 @@ def load(
         classifier = replace(classifier, classes=_checked_names(classes, classifier.outputs))
     elif opened.names and len(opened.names) == classifier.outputs and not opened.headless:
         classifier = replace(classifier, classes=_distinct(opened.names))
+    if processes.count() > 1:
+        processes.require_same("model's weights, as when a module is built without a seed", classifier.fingerprint())
     own = opened.preprocessing
     knows_normalisation = mean is not None or (own is not None and own.input_size[0] == preprocessing.input_size[0])
     return Loaded(classifier, origin, opened.described or size is not None, knows_normalisation, opened.headless)

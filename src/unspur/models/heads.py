@@ -145,4 +145,5 @@ def _pooled(layer: nn.Module, inputs: Tensor) -> Tensor:
     """A layer that is applied at every position, and then averaged, could as well be applied to the average."""
     if isinstance(layer, nn.Conv2d):
         return inputs.mean((2, 3))
-    return inputs if inputs.ndim == 2 else inputs.flatten(1, -2).mean(1)
+    # A bare squeeze() also drops the dimension of a batch of one.
+    return torch.atleast_2d(inputs) if inputs.ndim <= 2 else inputs.flatten(1, -2).mean(1)

@@ -30,10 +30,10 @@ from unspur.models.libraries import (
 
 ModelLike = str | os.PathLike[str] | nn.Module
 Origin = Literal["hub", "folder", "checkpoint", "memory"]
-Source = tuple[Opened, Origin, History]
+Found = tuple[Opened, Origin, History]
 
 
-def open_model(model: ModelLike, checkpoint: str | os.PathLike[str] | None, size: tuple[int, int] | None) -> Source:
+def open_model(model: ModelLike, checkpoint: str | os.PathLike[str] | None, size: tuple[int, int] | None) -> Found:
     if checkpoint is not None:
         return _from_checkpoint(model, Path(checkpoint).expanduser(), size)
     if isinstance(model, nn.Module):
@@ -88,7 +88,7 @@ def _config(path: Path) -> dict[str, Any]:
         raise InputError(f"{path} is damaged ({first_line(error)}).") from error
 
 
-def _from_folder(folder: Path, module: nn.Module | None = None) -> Source:
+def _from_folder(folder: Path, module: nn.Module | None = None) -> Found:
     config = _config(folder / CONFIG)
     if state_dicts.MARK in config:
         given = None if module is None else replace(_adopt(module), library="custom")
@@ -111,7 +111,7 @@ def _from_hub(hub_id: str) -> Opened:
     return timm_models.pretrained(f"hf-hub:{hub_id}")
 
 
-def _from_checkpoint(model: ModelLike, path: Path, size: tuple[int, int] | None) -> Source:
+def _from_checkpoint(model: ModelLike, path: Path, size: tuple[int, int] | None) -> Found:
     folder = _model_folder(path.parent if path.name == WEIGHTS else path)
     if folder and (path.is_dir() or state_dicts.MARK in _config(folder / CONFIG)):
         return _from_folder(folder, model if isinstance(model, nn.Module) else None)

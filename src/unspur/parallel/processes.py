@@ -6,7 +6,7 @@ these calls in the same order, from its main thread. In a single process they co
 
 import os
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor
@@ -29,6 +29,10 @@ def join_processes() -> None:
         return
     from accelerate import PartialState  # slow to import
 
+    if 0 < torch.cuda.device_count() < int(os.environ.get("LOCAL_WORLD_SIZE", 1)):
+        raise InputError(
+            "There are more processes than GPUs; start fewer, or set CUDA_VISIBLE_DEVICES= to use the CPU."
+        )
     _state = PartialState(cpu=not torch.cuda.is_available())
     # Unlike arithmetic could lead them to different choices, and so to work that does not fit together.
     hardware = torch.cpu.get_capabilities().get("cpu_name"), torch.cuda.is_available() and torch.cuda.get_device_name()
@@ -55,18 +59,35 @@ def own_gpu() -> torch.device:
 def dealt_out(work: Callable[[Sequence[T]], Iterable[R]], items: Sequence[T]) -> list[R]:
     """`work` maps some items to their results, on the CPU. Each process does its part, and gets every result."""
     results: list[Any] = [None] * len(items)
-    for process, part in enumerate(_from_each(lambda: list(work(items[rank() :: count()])))):
+    for process, part in enumerate(_gathered(together(lambda: list(work(items[rank() :: count()]))))):
         results[process :: count()] = part
     return results
 
 
 def from_leader(make: Callable[[], T]) -> T:
     """Only the leader calls `make`. The others wait for it, and get its result or its error."""
-    return _from_each(lambda: make() if leads() else None)[0]  # type: ignore[return-value]
+    made = together(lambda: [make() if leads() else None])
+    if _state:
+        from accelerate.utils import broadcast_object_list
+
+        broadcast_object_list(made.copy() if leads() else made)
+    return cast(T, made[0])
+
+
+def together(make: Callable[[], T]) -> T:
+    """Each process gets its own result. An error in one is raised in all, so that all take the same way on."""
+    try:
+        value = make()
+    except Exception as error:
+        _gathered(error)
+        raise
+    if failure := next(filter(None, _gathered(None)), None):
+        raise failure
+    return value
 
 
 def require_same(what: str, value: object) -> None:
-    if any(each != value for each in _from_each(lambda: value)):
+    if any(each != value for each in _gathered(value)):
         raise InputError(f"The processes differ in their {what}; give each the same.")
 
 
@@ -87,20 +108,9 @@ class _Sum(torch.autograd.Function):
         return summed(gradients[0])
 
 
-def _from_each(make: Callable[[], T]) -> list[T]:
-    """An error in one process is raised in all, so that none is left waiting."""
+def _gathered(value: T) -> list[T]:
     if _state is None:
-        return [make()]
+        return [value]
     from accelerate.utils import gather_object
 
-    own: tuple[Any, Exception | None]
-    try:
-        own = make(), None
-    except Exception as error:
-        own = None, error
-    outcomes = gather_object([own])
-    outcomes[rank()] = own
-    for _, failure in outcomes:
-        if failure:
-            raise failure
-    return [value for value, _ in outcomes]
+    return gather_object([value])

@@ -8,7 +8,7 @@ from PIL import Image, ImageDraw
 from torch import Tensor
 from torchvision.transforms.functional import to_pil_image
 
-from unspur.dac.bank import Masks
+from unspur.dac.readings import Masks
 from unspur.data.rows import Split
 from unspur.engine.runner import Engine
 from unspur.report.pictures import veiled

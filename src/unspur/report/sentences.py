@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from unspur.api.results import RepairResult
+    from unspur.runs.results import RepairResult
 
 CANDIDATES = {
     "dac": "Fitted on training images and composites",

@@ -7,14 +7,14 @@ import torch
 from torch import Tensor
 
 from unspur.dac.attribution import attention, fine_maps, is_coarse
-from unspur.dac.bank import Masks
 from unspur.dac.compose import compose, mean_colour
 from unspur.dac.decomposers import Own
 from unspur.dac.masking import SHARES, is_usable, knees, loss_curves, masks_by_share
+from unspur.dac.readings import Masks
 from unspur.data.rows import Split
 from unspur.engine.runner import Engine, Features
 from unspur.evaluation.groups import fully_tagged
-from unspur.evaluation.scores import margins
+from unspur.linear import margins
 from unspur.report.exhibits import at_even_steps
 from unspur.report.pictures import Picture, veiled
 
@@ -37,7 +37,8 @@ class Workings:
     shares: tuple[float, ...] = SHARES
 
 
-def workings(engine: Engine, train: Split, features: Features, masks: Masks) -> Workings | None:
+def workings(engine: Engine, train: Split, whole: Split, features: Features, masks: Masks) -> Workings | None:
+    """`train` holds the images that the repair looked at, which may be a sample of the `whole` split."""
     if not len(masks.pairs):
         return None
     preprocessing = engine.classifier.preprocessing
@@ -61,7 +62,7 @@ def workings(engine: Engine, train: Split, features: Features, masks: Masks) -> 
         curves=curves.tolist(),
         knees=knees(curves).tolist(),
         attention=attention_by_loss(engine, train, features),
-        counts=_counts(train, masks.pairs) if fully_tagged(train) else None,
+        counts=_counts(train, whole, masks.pairs) if fully_tagged(whole) else None,
     )
 
 
@@ -87,8 +88,8 @@ def attention_by_loss(engine: Engine, train: Split, features: Features) -> list[
     return [(bins.bincount(torch.tensor(means)) / bins.bincount()).tolist() for means in (inside, outside)]
 
 
-def _counts(train: Split, pairs: Tensor) -> list[tuple[str, str, int, int]]:
+def _counts(train: Split, whole: Split, pairs: Tensor) -> list[tuple[str, str, int, int]]:
     """A composite has its core's label and its partner's group, if the masks part the two."""
-    real = Counter(zip(train.labels.tolist(), train.groups.tolist(), strict=True))
+    real = Counter(zip(whole.labels.tolist(), whole.groups.tolist(), strict=True))
     made = Counter(zip(train.labels[pairs[:, 0]].tolist(), train.groups[pairs[:, 1]].tolist(), strict=True))
     return [(train.classes[key[0]], train.group_names[key[1]], real[key], made[key]) for key in sorted(real | made)]

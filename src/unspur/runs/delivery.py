@@ -4,13 +4,11 @@ import math
 import shutil
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import onnx
 import torch
 
-from unspur.data.rows import Data, Split
-from unspur.data.splits import Splits
+from unspur.data.rows import Split
 from unspur.engine.runner import Engine
 from unspur.engine.runtime import gap, open_onnx
 from unspur.errors import InputError
@@ -19,7 +17,6 @@ from unspur.models.classifier import Classifier
 from unspur.models.export import save_onnx
 from unspur.models.heads import read_head
 from unspur.models.stamps import stamp
-from unspur.runs.recipe import IN_MEMORY
 from unspur.tracker import Tracker
 
 _COMPARED_IMAGES = 32
@@ -75,22 +72,3 @@ def _without_bias(classifier: Classifier, sample: Split, device: torch.device, t
         f"of the {len(sources)} predictions that it was done on."
     )
     return folded
-
-
-def describe_data(data: Data, splits: Splits) -> dict[str, Any]:
-    return {
-        "fingerprint": data.fingerprint,
-        "classes": list(splits.train.classes),
-        "counts": {"train": len(splits.train), "val": len(splits.val), "test": len(splits.test)},
-        "skipped": list(map(str, data.skipped)),
-    }
-
-
-def describe_model(model: files.ModelLike, checkpoint: object, classifier: Classifier) -> dict[str, Any]:
-    return {
-        "model": IN_MEMORY if isinstance(model, torch.nn.Module) else str(model),
-        "checkpoint": None if checkpoint is None else str(checkpoint),
-        "library": classifier.library,
-        "architecture": classifier.architecture,
-        "preprocessing": classifier.preprocessing.config(),
-    }

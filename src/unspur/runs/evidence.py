@@ -1,11 +1,11 @@
 """Scores a saved repair against the starting model, image by image."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from unspur.api.results import Comparison
 from unspur.data.rows import Split
 from unspur.engine.runner import Engine
 from unspur.evaluation.gain import paired_gain
@@ -14,6 +14,8 @@ from unspur.methods.balanced import balanced
 from unspur.methods.task import Repair, Task
 from unspur.runs.bench import Bench
 from unspur.runs.recipe import Job
+from unspur.runs.results import Comparison
+from unspur.tracker import Tracker
 
 
 class Answers(NamedTuple):
@@ -37,11 +39,16 @@ class Answers(NamedTuple):
         )
 
 
-def answers(bench: Bench, task: Task[Any], made: Repair, delivered: Engine, *, with_control: bool) -> list[Answers]:
+def answers(
+    bench: Bench, task: Task[Any], job: Job, made: Repair, delivered: Engine, *, with_control: bool
+) -> list[Answers]:
     """On validation, and then on the test split if there is one."""
     tracker, val, test, control = task.engine.tracker, bench.splits.val, bench.splits.test, None
     if with_control:
-        own = bench.task(Job("balanced", {}, task.seed), tracker)
+        own = bench.task(Job("balanced", {}, task.seed), Tracker())
+        own = replace(
+            own, engine=task.engine, train=bench.sample(job).without_groups(), low_precision=task.low_precision
+        )
         control = balanced(own).applied(own)
     own_rows = slice(len(val))  # any further ones are training images that stood in for a missing class
     before, after = task.val_features.logits[own_rows].argmax(1), made.held_out[own_rows].argmax(1)

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
-from unspur.dac.bank import LooksAt, check_reading
+from unspur.dac.readings import LooksAt, check_reading
 from unspur.data.layouts import DataLike, PathLike
 from unspur.errors import InputError, listing
 from unspur.methods.presets import preset_named
@@ -14,10 +14,10 @@ from unspur.methods.registry import METHODS, Method
 from unspur.methods.settings import Settings
 from unspur.methods.tuning import Tuned
 from unspur.models import files
+from unspur.runs.descriptions import IN_MEMORY
 
 SettingsLike = Settings | Mapping[str, Any] | None
 _SOURCES = ("data", "model", "checkpoint", "groups", "pretrained")
-IN_MEMORY = "in memory"
 
 
 @dataclass(frozen=True, kw_only=True)

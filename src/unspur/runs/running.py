@@ -4,7 +4,6 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from unspur.api.results import RepairResult
 from unspur.dac.cores import Masker
 from unspur.data.rows import NO_GROUP
 from unspur.engine.devices import seeded
@@ -15,9 +14,11 @@ from unspur.report.exhibits import changes
 from unspur.report.pages import write_card, write_page
 from unspur.report.workings import workings
 from unspur.runs.bench import Bench
-from unspur.runs.delivery import deliver, describe_data, describe_model
+from unspur.runs.delivery import deliver
+from unspur.runs.descriptions import describe_data, describe_model
 from unspur.runs.evidence import answers
 from unspur.runs.recipe import Job
+from unspur.runs.results import RepairResult
 
 
 def apply_method(task: Task[Any], job: Job) -> Repair:
@@ -41,7 +42,7 @@ def save_and_score(
         graph = None if not in_full else task.graph if made.same_backbone else trace_backbone(made.classifier)
     reloaded, delivered = deliver(made.classifier, graph, splits.val, staging, bench.device, tracker)
     with tracker.stage("scoring"):
-        found = answers(bench, task, made, delivered, with_control=in_full)
+        found = answers(bench, task, job, made, delivered, with_control=in_full)
         validation, *test = (each.compared(splits.train) for each in found)
     inputs = bench.inputs if job.declared.restarts else replace(bench.inputs, pretrained=None)
     inferred = not bench.grouped and made.selected_by != "nothing" and not job.declared.trains_network
@@ -56,7 +57,7 @@ def save_and_score(
         | {"trained_first": bench.trains_first, "device": str(bench.device), **job.settings},
         recipe={"inputs": inputs.to_dict(), "job": asdict(job), "fingerprints": bench.fingerprints(job)},
         seed=job.seed,
-        data=describe_data(bench.data, splits),
+        data=describe_data(bench.data, splits.train.classes, splits.train, splits.val, splits.test),
         labels_used=_labels_used(task, made),
         seconds=tracker.seconds,
         notes=tracker.notes,
@@ -68,7 +69,7 @@ def save_and_score(
         split, _, before, after, _ = found[-1]
         result = replace(result, changes=changes(split, before, after, task.engine, delivered))
         if made.masks:
-            shown = workings(task.engine, bench.sample, task.train_features, made.masks)
+            shown = workings(task.engine, bench.sample(job), splits.train, task.train_features, made.masks)
             result = replace(result, workings=shown, masker=Masker(task.engine, made.masks, task.train, splits.train))
         write_page("repair", result, staging)
     return result

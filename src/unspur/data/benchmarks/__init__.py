@@ -1,1 +1,1 @@
-"""The published benchmarks as they lie on disk. Each reader offers `recognise(path)` and `read(path, columns)`."""
+"""The published benchmarks as they lie on disk, a reader for each. search.py finds the one that fits a path."""

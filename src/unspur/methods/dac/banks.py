@@ -9,10 +9,11 @@ import torch
 from torch import Tensor
 
 from unspur.dac.attribution import is_coarse
-from unspur.dac.bank import Bank, LooksAt, Masks, Readings, Variant, build_bank
+from unspur.dac.bank import Bank, Readings, Variant, build_bank
 from unspur.dac.decomposers import Consensus, Decomposer, Fine, Own, PerImage, Predict, consensus_map
 from unspur.dac.foreground import Foreground
 from unspur.dac.pairs import UNUSED, Block, draw_blocks, low_loss_tiers
+from unspur.dac.readings import LooksAt, Masks
 from unspur.engine.runtime import Embed
 from unspur.errors import InputError
 from unspur.methods.dac.race import TRIAL_SIZE, Race
@@ -174,8 +175,9 @@ class Banks:
             return vars(bank) | {"variants": list(map(tuple, bank.variants))}
 
         self._built += 1
+        made_with = [(each.name, getattr(each, "share", None), list(readings[each])) for each in readings]
         with self._engine.tracker.stage("bank"):
-            kept = self._engine.tracker.journal.kept(("bank", self._built, [each.name for each in readings]), build)
+            kept = self._engine.tracker.journal.kept(("bank", self._built, made_with), build)
         return Bank(**kept | {"variants": [Variant(*each) for each in kept["variants"]]})
 
     def _low_loss(self, eligible: Tensor, thinning: int = 1) -> Tensor:

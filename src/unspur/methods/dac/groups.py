@@ -5,9 +5,9 @@ import torch
 from unspur.evaluation.selection import stack
 from unspur.methods.dac.fitting import DacFit
 from unspur.methods.dac.loss import dac_terms
-from unspur.methods.heads import Term, fit_heads
+from unspur.methods.heads import Term
 from unspur.methods.task import TRAINING, VALIDATION, Fit, Task
-from unspur.models.classifier import Head
+from unspur.models.heads import Head
 
 _FULL_WEIGHT_AT = 2000
 """Validation weighs as much as the training images and composites together once it has this many images."""
@@ -31,7 +31,7 @@ def dac_with_groups(task: Task, dac: DacFit) -> Fit:
     terms.append(Term(validation.embeddings[None], validation.labels, (mass * share * balancing)[None]))
 
     last = max(key.epoch for key in best)
-    epochs = list(fit_heads(terms, task.classes, last, task.engine.device, task.generator))
+    epochs = list(task.fit_heads(terms, last))
     heads = [Head(*(part[0, view] for part in epochs[key.epoch - 1])) for view, key in enumerate(best)]
     return Fit(
         heads=stack(heads),

@@ -1,4 +1,4 @@
-"""Fits a head for every DaC setting on each bank, and lets validation choose."""
+"""Fits a head for every DaC setting on each bank."""
 
 import itertools
 from collections.abc import Collection, Iterator, Sequence
@@ -8,13 +8,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from unspur.dac.bank import Bank, LooksAt, Variant
-from unspur.evaluation.scores import margins
+from unspur.dac.bank import Bank, Variant
+from unspur.dac.readings import LooksAt
 from unspur.evaluation.selection import Choice, stack
+from unspur.linear import margins
 from unspur.methods.dac.loss import dac_terms, shortcut_terms
-from unspur.methods.heads import fit_heads
 from unspur.methods.task import Task
-from unspur.models.classifier import Head
+from unspur.models.heads import Head
 
 
 class Candidate(NamedTuple):
@@ -41,7 +41,7 @@ class Grid:
         settings = list(itertools.product(sorted(task.settings.alphas)[::-step][::-1], range(len(self.shares))))
         for bank in filter(lambda bank: bank.working, banks):
             terms = dac_terms(task.train_features.embeddings, task.train.labels, bank, settings)
-            fitting = fit_heads(terms, task.classes, epochs, task.engine.device, task.generator)
+            fitting = task.fit_heads(terms, epochs)
             for epoch in tracker.track(range(1, epochs + 1), "Fitting heads", epochs):
                 heads = next(fitting)
                 for index in bank.working:
@@ -67,7 +67,7 @@ class Grid:
         found: dict[Variant, Tensor] = {}
         for bank in filter(lambda bank: bank.working, banks):
             terms = shortcut_terms(task.train_features.embeddings, task.train.labels, bank)
-            *_, heads = fit_heads(terms, task.classes, task.settings.epochs, task.engine.device, task.generator)
+            *_, heads = task.fit_heads(terms, task.settings.epochs)
             each = margins(heads(task.val_features.embeddings)[:, 0], task.val.labels)
             for index in bank.working:
                 # A detector would firmly contradict every image of a class that it was never shown.

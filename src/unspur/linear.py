@@ -1,4 +1,4 @@
-"""Small linear fits on embeddings."""
+"""Plain maths on embeddings and logits."""
 
 import torch
 from torch import Tensor
@@ -18,3 +18,9 @@ def ridge_regression(
     gram = weighted @ features
     gram.diagonal().add_(penalty)
     return torch.linalg.solve(gram, weighted @ targets)
+
+
+def margins(logits: Tensor, labels: Tensor) -> Tensor:
+    """How far the true class's logit is above the best other one. (..., N, K) and (N,) to (..., N)."""
+    index = labels.expand(logits.shape[:-1]).unsqueeze(-1)
+    return logits.gather(-1, index).squeeze(-1) - logits.scatter(-1, index, -torch.inf).amax(-1)

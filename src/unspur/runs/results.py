@@ -14,7 +14,7 @@ from unspur.errors import InputError, first_line
 from unspur.evaluation.gain import Gain
 from unspur.evaluation.groups import LEAST_RARE
 from unspur.evaluation.scores import Scores
-from unspur.methods.task import ORIGINAL
+from unspur.methods import ORIGINAL
 from unspur.report.exhibits import Changes
 from unspur.report.frames import frame, scores_frame
 from unspur.report.pages import fragment
