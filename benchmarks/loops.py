@@ -1,6 +1,6 @@
 """Time `train`, `predict` and `evaluate` beside the plain loops of plain.py. Each is a whole process.
 
-    python benchmarks/loops.py DATA --model TIMM_NAME [--epochs N]    # trains first
+    python benchmarks/loops.py DATA --model TIMM_NAME [--epochs N] [--seeds N]    # trains first
     python benchmarks/loops.py DATA --model TIMM_FOLDER
 
 Training has the same optimiser, rate, batches and epochs, and ends by scoring the test split. Scoring takes all of
@@ -36,15 +36,19 @@ def plainly(scratch: Path, model: Path, /, **job: object) -> Timed:
 
 def line(title: str, ours: Timed, plain: Timed, remark: str = "") -> None:
     ratio = plain.seconds / ours.seconds
-    print(f"{title:<9}{ours.seconds:7.1f} s against {plain.seconds:7.1f} s: {ratio:.2f} times as fast. {remark}")
+    print(
+        f"{title:<9}{ours.seconds:7.1f} s against {plain.seconds:7.1f} s: {ratio:.2f} times as fast. {remark}",
+        flush=True,
+    )
 
 
-def time_training(path: str, data: Data, name: str, epochs: int, scratch: Path) -> Path:
-    ours = timed("-m", "unspur", "train", path, "--model", name, "--out", scratch / "start", "--epochs", epochs)
-    record, model = json.loads((scratch / "start/results.json").read_bytes()), scratch / "start/model"
+def time_training(path: str, data: Data, name: str, epochs: int, seed: int, scratch: Path) -> Path:
+    out = scratch / f"seed{seed}"
+    ours = timed("-m", "unspur", "train", path, "--model", name, "--out", out, "--epochs", epochs, "--seed", seed)
+    record, model = json.loads((out / "results.json").read_bytes()), out / "model"
     rate, test = record["settings"]["learning_rate"], data.part("test")
     job = {"model": name, "train": data.part("train"), "predict": test, "epochs": epochs, "learning_rate": rate}
-    plain = plainly(scratch, model, **job)
+    plain = plainly(scratch, model, seed=seed, **job)
     names = [record["data"]["classes"][index] for index in json.loads(plain.output)]
     accuracy = sum(said == row.label for said, row in zip(names, test, strict=True)) / len(test)
     line("train", ours, plain, f"Accuracy {record['after']['averages']['plain']:.1%} against {accuracy:.1%}.")
@@ -72,12 +76,13 @@ def main() -> None:
     parser.add_argument("data")
     parser.add_argument("--model", required=True)
     parser.add_argument("--epochs", type=int, default=2)
+    parser.add_argument("--seeds", type=int, default=1)
     options = parser.parse_args()
     data, model = read_data(options.data), Path(options.model)
     print(hardware())
     with tempfile.TemporaryDirectory() as scratch:
-        if not model.is_dir():
-            model = time_training(options.data, data, options.model, options.epochs, Path(scratch))
+        for seed in range(0 if model.is_dir() else options.seeds):
+            model = time_training(options.data, data, options.model, options.epochs, seed, Path(scratch))
         time_scoring(data.rows, model, Path(scratch))
 
 

@@ -45,7 +45,7 @@ def train(network: torch.nn.Module, images: Images, device: str, epochs: int, ra
 
 def main() -> None:
     job, device = json.loads(Path(sys.argv[1]).read_bytes()), "cuda" if torch.cuda.is_available() else "cpu"
-    torch.manual_seed(0)
+    torch.manual_seed(job.get("seed", 0))
     network = timm.create_model(job["model"], pretrained=True, num_classes=job["classes"]).to(device)
     if "train" in job:
         train(network, Images(job["train"], job["preprocessing"]), device, job["epochs"], job["learning_rate"])

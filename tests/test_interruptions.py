@@ -17,7 +17,7 @@ from conftest import weights_of, write_table
 
 import unspur
 from unspur import InputError, journal
-from unspur.engine import runner
+from unspur.engine import loading
 from unspur.models import files
 from unspur.models.preprocessing import Preprocessing
 from unspur.runs import output
@@ -69,7 +69,7 @@ def test_a_stopped_method_goes_on_to_the_same_model(
     work, images.seen, images.limit = images.seen, 0, 0.85 * images.seen
     with pytest.raises(KeyboardInterrupt):
         run("stopped")
-    monkeypatch.setattr(runner, "decoders", lambda: 1)
+    monkeypatch.setattr(loading, "decoders", lambda: 1)
     resumed = run("stopped")
     assert images.seen < 0.7 * work
     assert weights_of(resumed.folder / "model") == weights_of(whole.folder / "model")

@@ -1,5 +1,6 @@
 """From image files to batches of the model's pixels."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -10,7 +11,7 @@ from torch import Tensor
 
 from unspur.data.images import Source, decode
 from unspur.models.preprocessing import Preprocessing
-from unspur.parallel.threads import ahead
+from unspur.parallel.threads import ahead, decoders
 from unspur.parallel.training import own_slice, whole
 
 _DETAIL = 2
@@ -46,14 +47,20 @@ def model_pixels(
 
 
 def training_batches(
-    batches: Sequence[Tensor], prepare: Prepare, shape: Sequence[int], threads: int
+    batches: Sequence[Tensor], prepare: Prepare, shape: Sequence[int], overlap: bool
 ) -> Iterator[Tensor]:
-    """uint8 pixels for each tensor of indices. Few are held at a time, and each process decodes only its slice."""
+    """uint8 pixels for each tensor of indices. Few are held at a time, and each process decodes only its slice.
+
+    Without `overlap`, decoding and training take turns: on a CPU, one busy core holds up all the others' operations.
+    """
 
     def load(number: int) -> Tensor:
         places = list(enumerate(batches[number].tolist()))[own_slice(len(batches[number]))]
         pixels = [prepare(index, (number, at)) for at, index in places]
         return torch.stack(pixels) if pixels else torch.empty(0, *shape, dtype=torch.uint8)
 
-    for part, batch in zip(ahead(load, range(len(batches)), threads), batches, strict=True):
+    numbers, threads = range(len(batches)), decoders()
+    turns = (list(ahead(load, numbers[first : first + threads], threads)) for first in numbers[::threads])
+    parts = ahead(load, numbers, threads) if overlap else itertools.chain.from_iterable(turns)
+    for part, batch in zip(parts, batches, strict=True):
         yield whole(part, len(batch))

@@ -72,7 +72,7 @@ class Engine:
     def stream(self, batches: Sequence[Tensor], prepare: Prepare) -> Iterator[Tensor]:
         """Normalised images for training, which every process gets in full."""
         shape = self.classifier.preprocessing.input_size
-        return map(self._normalised, training_batches(batches, prepare, shape, decoders()))
+        return map(self._normalised, training_batches(batches, prepare, shape, overlap=not self._on_cpu))
 
     def across(self, work: Callable[[Tensor], R], batches: Sequence[Tensor], title: str | None = None) -> list[R]:
         """Each batch's result, which must be on the CPU. `work` runs in threads, and draws no random numbers."""
