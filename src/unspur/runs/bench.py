@@ -47,7 +47,7 @@ class Bench:
 
     def sample(self, job: Job) -> Split:
         """The training images for a method that keeps the backbone. Asking DaC to compose more raises the limit."""
-        return sample_of(self.splits.train, max(job.settings.get("most_images") or 0, MOST_IMAGES))
+        return sample_of(self.splits.train, max(job.settings.get("most_images", 0), MOST_IMAGES))
 
     @property
     def start_settings(self) -> Training:

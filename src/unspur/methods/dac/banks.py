@@ -22,8 +22,8 @@ from unspur.methods.task import Task
 _CONSENSUS_SAMPLE = 256
 _KNEE_SAMPLE = 128
 _BLOCK_PIXELS, _LEAST_BLOCK, _LARGEST_BLOCK = 64 * 160 * 160, 16, 64
-_LEAST_PER_CLASS, _ENOUGH_PER_CLASS, _ENOUGH = 50, 500, 3000
-_COSTLY_THINNING = 4
+_LEAST_PER_CLASS = 50
+_COSTLY_THINNING = 6
 _COSTLY_PARTNERS = 2
 _SAME_MASK = 0.97
 
@@ -182,8 +182,7 @@ class Banks:
 
     def _low_loss(self, eligible: Tensor, thinning: int = 1) -> Tensor:
         logits, labels = self._task.train_features.logits, self._task.train.labels
-        most_images = self._task.settings.most_images or min(_ENOUGH_PER_CLASS * self._task.classes, _ENOUGH)
-        most_per_class = max(most_images // thinning // self._task.classes, _LEAST_PER_CLASS)
+        most_per_class = max(self._task.settings.most_images // thinning // self._task.classes, _LEAST_PER_CLASS)
         tiers = torch.full_like(labels, UNUSED)
         tiers[eligible] = low_loss_tiers(logits[eligible], labels[eligible], self.shares, most_per_class)
         return tiers

@@ -29,9 +29,8 @@ class DacSettings(Settings):
     """Composites per image."""
     core_alone: bool = False
     """Add the official code's third term: alpha times the loss on each core over a plain fill."""
-    most_images: Count | None = None
-    """How many images are composed at most, shared equally among the classes but at least 50 for each.
-    By default 500 a class, and 3,000 in all."""
+    most_images: Count = 3000
+    """How many images are composed at most, shared equally among the classes but at least 50 for each."""
     fine_tune_epochs: Count = 8
     """How long `fine_tune=True` trains the whole network."""
     low_precision: bool = True
