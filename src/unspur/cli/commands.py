@@ -51,7 +51,12 @@ app.add_typer(sets, name="data")
 @app.callback()
 def start() -> None:
     if "WORLD_SIZE" in os.environ:  # --help should not wait for torch
-        unspur.join_processes()
+        from unspur.parallel import processes
+
+        processes.join_processes()
+        if not processes.leads():
+            logging.getLogger("unspur").setLevel(logging.ERROR)
+            sys.stdout = io.StringIO()
 
 
 @app.command()
@@ -268,9 +273,6 @@ def main() -> None:
     log.setLevel(logging.INFO)
     tune_memory()
     try:
-        if int(os.environ.get("RANK", 0)) and "WORLD_SIZE" in os.environ:  # torchrun's first process speaks for all
-            log.setLevel(logging.ERROR)
-            sys.stdout = io.StringIO()
         app()
     except (InputError, OSError) as error:
         log.error("%s", error)

@@ -4,6 +4,7 @@ Every process runs the same code on the same values, and they part only inside t
 these calls in the same order, from its main thread. In a single process they cost nothing.
 """
 
+import atexit
 import os
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar, cast
@@ -34,6 +35,7 @@ def join_processes() -> None:
             "There are more processes than GPUs; start fewer, or set CUDA_VISIBLE_DEVICES= to use the CPU."
         )
     _state = PartialState(cpu=not torch.cuda.is_available())
+    atexit.register(_state.destroy_process_group)
     # Unlike arithmetic could lead them to different choices, and so to work that does not fit together.
     hardware = torch.cpu.get_capabilities().get("cpu_name"), torch.cuda.is_available() and torch.cuda.get_device_name()
     require_same("processor, thread count or version of torch", (hardware, torch.get_num_threads(), torch.__version__))
