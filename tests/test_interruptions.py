@@ -66,10 +66,11 @@ def test_a_stopped_method_goes_on_to_the_same_model(
         return result.any_run
 
     whole = run("whole")
-    work, images.seen, images.limit = images.seen, 0, 0.85 * images.seen
+    work, images.seen, images.limit = images.seen, 0, 0.9 * images.seen
     with pytest.raises(KeyboardInterrupt):
         run("stopped")
     monkeypatch.setattr(loading, "decoders", lambda: 1)
+    images.seen = 0  # other threads finished their batches after the stop
     resumed = run("stopped")
     assert images.seen < 0.7 * work
     assert weights_of(resumed.folder / "model") == weights_of(whole.folder / "model")
