@@ -65,9 +65,13 @@ class Engine:
         """uint8 (C, H, W), which must not be changed."""
         return model_pixels(source, self.classifier.preprocessing, self.tracker.thumbnails)
 
+    def load(self, sources: Sequence[Source], rows: Tensor) -> Tensor:
+        """uint8 (B, C, H, W), on the CPU."""
+        return torch.stack([self.pixels(sources[row]) for row in rows.tolist()])
+
     def images(self, sources: Sequence[Source], rows: Tensor) -> Tensor:
         """Normalised images on the device."""
-        return self._normalised(self._load(sources, rows))
+        return self._normalised(self.load(sources, rows))
 
     def stream(self, batches: Sequence[Tensor], prepare: Prepare) -> Iterator[Tensor]:
         """Normalised images for training, which every process gets in full."""
@@ -88,7 +92,7 @@ class Engine:
         """As `across`, where `work` is given a batch's number and its normalised images."""
         return self._spread(
             lambda number, pixels: work(number, self._normalised(pixels)),
-            lambda number: self._load(sources, batches[number]),
+            lambda number: self.load(sources, batches[number]),
             batches,
             title,
         )
@@ -187,9 +191,6 @@ class Engine:
             yield classifier
         finally:
             self._idle.put(classifier)
-
-    def _load(self, sources: Sequence[Source], rows: Tensor) -> Tensor:
-        return torch.stack([self.pixels(sources[row]) for row in rows.tolist()])
 
     def _normalised(self, pixels: Tensor) -> Tensor:
         return self.classifier.preprocessing.normalise(pixels.to(self.device))

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from unspur.engine.runner import Engine
+from unspur.engine.runner import Engine, Features
 from unspur.errors import InputError
 from unspur.evaluation.best import Best
 from unspur.evaluation.validation import stratified_folds
@@ -45,7 +45,9 @@ def afr(task: Task[AfrSettings]) -> Repair:
         own = replace(settings, epochs=settings.epochs or settings.usual_epochs(len(rest)))
         first = fit_network(engine, train, own, plain_lesson(engine, train, settings, rest), "Training")
     engine = Engine(first, device, tracker)
-    features = engine.features(train.sources_of(held), "Held-back images")
+    title, sources = "Held-back images", train.sources_of(held)
+    kept = tracker.journal.kept((title, first.fingerprint()), lambda: vars(engine.features(sources, title)))
+    features = Features(**kept)
     embeddings = engine.features(task.val.sources, "Validation images").embeddings
 
     grid, labels = list(itertools.product(settings.gammas, settings.penalties)), train.labels[held]

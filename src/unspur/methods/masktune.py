@@ -28,7 +28,7 @@ class MaskTuneSettings(ErmSettings):
 def masktune(task: Task[MaskTuneSettings]) -> Repair:
     """In a map of a few cells nothing can stand out by two deviations, so small images take an earlier block's."""
     start, title = task.engine, "Finding what it looks at"
-    maps = start.tracker.journal.kept(
+    maps = task.once(
         title, lambda: start.over(task.train.sources, lambda images: start.maps(readable_maps, images), title)
     )
     if flat := int((maps.relu().amax((1, 2)) == maps.relu().amin((1, 2))).sum()):

@@ -30,16 +30,13 @@ def changes(split: Split, before: Tensor, after: Tensor, old: Engine, new: Engin
     was, now = before == split.labels, after == split.labels
     fixed, broken = (now & ~was).nonzero()[:, 0], (was & ~now).nonzero()[:, 0]
 
-    def pixels(row: Tensor) -> Tensor:
-        return old.pixels(split.sources[row])
-
     def picture(row: Tensor, said: str = "") -> Picture:
         source, group = split.sources[row], split.group_of(int(row))
         truth = split.classes[split.labels[row]] + (f" / {group}" if group else "")
-        return Picture.of(pixels(row), f"{truth}{said}\n{source.name if isinstance(source, Path) else source}")
+        return Picture.of(old.pixels(source), f"{truth}{said}\n{source.name if isinstance(source, Path) else source}")
 
     rows = at_even_steps(fixed if len(fixed) >= _LOOKED else torch.arange(len(split)), _LOOKED)
-    images = torch.stack([pixels(row) for row in rows])
+    images = old.load(split.sources, rows)
     lit = [spotlit(images, _attention(engine, split, rows)) for engine in (old, new)]
     return Changes(
         looked=[

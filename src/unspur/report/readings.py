@@ -28,7 +28,7 @@ def save_readings(engine: Engine, train: Split, masks: Masks, folder: Path) -> N
         cores[f"--looks-at object, {decomposer.name} masks"] = looked_at
         cores[f"--looks-at shortcut, {decomposer.name} masks"] = ~looked_at
     cores[f"What this run took for the object: {masks.decomposer.name} masks"] = masks.cores(rows, images).cpu()
-    pixels = torch.stack([engine.pixels(train.sources[row]) for row in rows])
+    pixels = engine.load(train.sources, rows)
     _sheet({title: veiled(pixels, core) for title, core in cores.items()}).save(folder / FILE_NAME)
 
 

@@ -44,7 +44,7 @@ def workings(engine: Engine, train: Split, whole: Split, features: Features, mas
     preprocessing = engine.classifier.preprocessing
     pairs = at_even_steps(masks.pairs, _EXAMPLES)
     rows, own = pairs.T.flatten(), slice(len(pairs))
-    pixels = torch.stack([engine.pixels(train.sources[row]) for row in rows])
+    pixels = engine.load(train.sources, rows)
     images = preprocessing.normalise(pixels.to(engine.device))
     (cores, other_cores), (firsts, others) = masks.cores(rows, images).cpu().chunk(2), pixels.chunk(2)
     made = compose(firsts, cores, others, other_cores, mean_colour(pixels.float()).byte())

@@ -35,7 +35,7 @@ class Race:
             self._rate(bank.thinned(math.ceil(len(bank.rows) / TRIAL_SIZE)))
 
     def survivors(self, trial: Bank) -> list[Variant]:
-        """Those near the best so far in any outer view, so that no fold has a say in which are dropped for it."""
+        """Those near the best so far in any outer view. All views then share them, so every fold has some say."""
         scores = self._rate(trial)
         kept = [variant for variant, score in scores.items() if (score >= self._bar).any()]
         self.dropped |= {variant: float(score[0]) for variant, score in scores.items() if variant not in kept}
