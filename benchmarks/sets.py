@@ -106,6 +106,12 @@ def ten_digits(folder: Path) -> list[Row]:
     return made
 
 
+def write_rows(path: Path, rows: list[Row]) -> None:
+    with path.open("w", encoding="utf-8", newline="") as file:
+        lines = [(row.source, row.label, row.group, row.split) for row in rows]
+        csv.writer(file).writerows([("path", "label", "group", "split"), *lines])
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     for name in ("pets", "dominoes", "out"):
@@ -124,9 +130,7 @@ def main() -> None:
         "ten-classes": ten_digits(out / "ten-classes"),
     }
     for name, rows in sets.items():
-        with (out / f"{name}.csv").open("w", encoding="utf-8", newline="") as file:
-            lines = [(row.source, row.label, row.group, row.split) for row in rows]
-            csv.writer(file).writerows([("path", "label", "group", "split"), *lines])
+        write_rows(out / f"{name}.csv", rows)
 
 
 if __name__ == "__main__":
