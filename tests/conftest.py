@@ -16,6 +16,8 @@ from PIL import Image
 import unspur
 from unspur import cli, downloads
 from unspur.models import files
+from unspur.models.encoders import dinov2, siglip
+from unspur.models.preprocessing import Preprocessing
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -47,13 +49,17 @@ def tiny_network(classes=3):
         return timm.create_model("test_resnet", num_classes=classes, output_stride=8, zero_init_last=False)
 
 
+def unavailable(name, *arguments):
+    raise downloads.UnavailableError(f"{name} cannot be fetched")
+
+
 def weights_of(folder, head=True):
     return files.load(folder).classifier.fingerprint(head)
 
 
 @pytest.fixture(scope="session", autouse=True)
 def no_download():
-    """An untrained, tiny transformer stands in for DINOv2."""
+    """An untrained, tiny transformer stands in for DINOv2, and SigLIP is not to be had."""
     create = timm.create_model
 
     def stand_in(name, **options):
@@ -67,6 +73,9 @@ def no_download():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(timm, "create_model", stand_in)
         patch.setattr(downloads, "_answers", lambda: True)
+        patch.setattr(dinov2, "fetch_files", lambda *arguments: [None])
+        patch.setattr(dinov2, "PREPROCESSING", Preprocessing((3, 28, 28)))
+        patch.setattr(siglip, "fetch_files", unavailable)
         yield
 
 

@@ -9,10 +9,9 @@ import shlex
 
 import numpy as np
 import pytest
-import timm
 import torch
 import torch.nn.functional as F
-from conftest import CLASSES, COLOURS, draw, write_table
+from conftest import CLASSES, COLOURS, draw, unavailable, write_table
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
@@ -31,6 +30,7 @@ from unspur.data.rows import Data, Row, Split
 from unspur.errors import InputError
 from unspur.evaluation.intervals import gap_interval, paired_interval, wilson
 from unspur.evaluation.scores import score
+from unspur.models.encoders import dinov2
 from unspur.tracker import Tracker
 
 tallies = st.integers(1, 500).flatmap(lambda count: st.tuples(st.integers(0, count), st.just(count)))
@@ -94,11 +94,8 @@ def lower_half_is_the_object(monkeypatch):
 
 @pytest.fixture
 def offline(monkeypatch):
-    def refuse(*arguments, **options):
-        raise OSError("no network")
-
     monkeypatch.undo()
-    monkeypatch.setattr(timm, "create_model", refuse)
+    monkeypatch.setattr(dinov2, "fetch_files", unavailable)
 
 
 @pytest.fixture

@@ -128,7 +128,7 @@ def test_a_shortcut_errs_firmly_and_a_core_or_a_coin_does_not(generator):
     assert abs(firmness(core, 2)) < 0.1
     assert not detect({"core": core, "coin": coin}, 2).found
     detection = detect({"core": core, "shortcut": shortcut, "coin": coin, "never wrong": shortcut.abs()}, 2)
-    assert torch.equal(detection.cells(validation.labels), validation.cells)
+    assert list(detection.weights) == ["shortcut"]
     assert detection.unanimous == ["never wrong"]
 
 

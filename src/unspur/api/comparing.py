@@ -8,7 +8,7 @@ from pathlib import Path
 from unspur.api.standings import CompareResult, MethodRow, Run
 from unspur.dac.readings import LooksAt
 from unspur.data.images import UnreadableError
-from unspur.data.layouts import DataLike, PathLike
+from unspur.data.layouts import DataLike, ImagesLike, PathLike
 from unspur.engine.devices import pick_device, seeded
 from unspur.errors import InputError, first_line
 from unspur.methods.registry import METHODS
@@ -20,7 +20,7 @@ from unspur.runs.bench import Bench
 from unspur.runs.descriptions import describe_data, describe_model
 from unspur.runs.output import RESULTS, DiskFullError, claimed, keep_journal, replacing, staged
 from unspur.runs.preflight import first_look
-from unspur.runs.recipe import Inputs, Job, SettingsLike, plan, sets_start
+from unspur.runs.recipe import Inputs, Job, SettingsLike, check_inputs, plan, sets_start
 from unspur.runs.results import FORMAT_VERSION, read_results
 from unspur.runs.running import apply_method, save_and_score
 from unspur.runs.setting_up import set_up
@@ -39,6 +39,7 @@ def compare(
     network_seeds: int | None = None,
     looks_at: LooksAt | None = None,
     groups: PathLike | None = None,
+    unlabelled: ImagesLike | None = None,
     settings: SettingsLike = None,
     preset: str | None = None,
     pretrained: files.ModelLike | None = None,
@@ -64,6 +65,7 @@ def compare(
     if min(counts.values()) < 1:
         raise InputError(f"The number of seeds must be at least 1, not {min(counts.values())}.")
     inputs = Inputs.among(locals(), start_settings=planned["erm"])
+    check_inputs(inputs, [METHODS[name] for name in names])
     tracker, where, folder = Tracker(progress), pick_device(device), Path(out).expanduser()
     with claimed(folder, resumes=(folder / _RUNS / ".unspur-compare").exists()), seeded(0, where):
         bench = set_up(inputs, names, where, tracker, insist=bool(methods), sets_start=sets_start(settings, names))

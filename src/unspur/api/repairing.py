@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from unspur.dac.readings import LooksAt
-from unspur.data.layouts import DataLike, PathLike
+from unspur.data.layouts import DataLike, ImagesLike, PathLike
 from unspur.data.tags import write_tag_table
+from unspur.data.unlabelled import write_label_table
 from unspur.engine.devices import pick_device, seeded
 from unspur.errors import InputError
 from unspur.linear import margins
@@ -17,7 +18,7 @@ from unspur.models import files
 from unspur.report.readings import save_readings
 from unspur.runs.output import keep_journal, staged
 from unspur.runs.preflight import first_look
-from unspur.runs.recipe import Inputs, Job, SettingsLike, plan, sets_start
+from unspur.runs.recipe import Inputs, Job, SettingsLike, check_inputs, plan, sets_start
 from unspur.runs.results import RepairResult
 from unspur.runs.running import apply_method, save_and_score
 from unspur.runs.setting_up import set_up
@@ -33,6 +34,9 @@ def repair(
     looks_at: LooksAt | None = None,
     groups: PathLike | None = None,
     fine_tune: bool = False,
+    unlabelled: ImagesLike | None = None,
+    labels: PathLike | None = None,
+    backbone: files.ModelLike | None = None,
     settings: SettingsLike = None,
     preset: str | None = None,
     pretrained: files.ModelLike | None = None,
@@ -50,7 +54,9 @@ def repair(
     """Repair `model`, and save it with the evidence in the new folder `out`. The caller's model is not changed.
 
     `looks_at` says what the starting model attends to, "object" or "shortcut". `groups` is a table that tags some
-    validation images. `fine_tune` also trains the whole network. docs/reference.md describes the other options.
+    validation images. `fine_tune` also trains the whole network. `unlabelled` are photos from where the model will be
+    used, and `labels` is the filled-in to_label.csv. `backbone` hands back that encoder in place of the model's
+    network. docs/reference.md describes the other options.
     """
     planned = plan([method], settings, preset, looks_at, fine_tune, columns)
     seed = operator.index(seed)
@@ -70,11 +76,12 @@ def carry_out(
     expected: Mapping[str, str | None] | None = None,
 ) -> RepairResult:
     """`expected` holds the fingerprints that the bench must have."""
+    check_inputs(inputs, [job.declared])
     tracker, where, folder = Tracker(progress), pick_device(device), Path(out).expanduser()
     with staged(folder) as staging, seeded(job.seed, where):
         bench = set_up(inputs, [job.method], where, tracker, insist=True, sets_start=sets_start)
         found = bench.fingerprints(job)
-        if changed := [name for name, value in (expected or {}).items() if found[name] != value]:
+        if changed := [name for name, value in (expected or {}).items() if found.get(name) != value]:
             what = "order of the rows, a tag or a mask" if changed[0] == "rows" else changed[0]
             raise InputError(f"The {what} has changed since the record was made; give the run what it had then.")
         keep_journal(tracker, folder, bench.key(job), where.type)
@@ -93,6 +100,8 @@ def carry_out(
         result = save_and_score(bench, task, job, made, staging, folder, in_full=True)
         if result.selection["groups_inferred"]:
             _ask_for_groups(task, made, staging)
+        if result.disagreement and result.disagreement.to_label:
+            write_label_table(result.disagreement.to_label, staging)
         result.write(staging)
     return result
 

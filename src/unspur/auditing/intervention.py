@@ -85,16 +85,24 @@ class Intervention:
 
 
 def intervene(
-    engine: Engine, split: Split, logits: Tensor, looks_at: LooksAt | None, generator: torch.Generator
+    engine: Engine,
+    split: Split,
+    logits: Tensor,
+    looks_at: LooksAt | None,
+    generator: torch.Generator,
+    foreground: bool = True,
 ) -> Intervention | None:
-    """None if the model gets too few images right, of too few classes, to swap parts between."""
+    """None if the model gets too few images right, of too few classes, to swap parts between.
+
+    Without `foreground`, DINOv2 is not asked to mark the object.
+    """
     margin = margins(logits, split.labels)
     masked = torch.tensor([mask is not None for mask in split.masks])
     for eligible in ((margin > 0) & masked, margin > 0):
         rows = to_swap(split.labels, eligible, generator)
         if len(rows) >= LEAST_IMAGES and len(split.labels[rows].unique()) > 1:
             trial = _Trial(engine, split, rows, margin, generator)
-            return trial.run(bool(masked[rows].all()), looks_at)
+            return trial.run(bool(masked[rows].all()), looks_at, foreground)
     return None
 
 
@@ -124,12 +132,12 @@ class _Trial:
         self._swapper = Swapper(engine, self._sample, generator)
         self._finder: Foreground | None = None
 
-    def run(self, has_masks: bool, looks_at: LooksAt | None) -> Intervention:
+    def run(self, has_masks: bool, looks_at: LooksAt | None, foreground: bool) -> Intervention:
         """Try each way to mark the object, the surest first. The user's word settles only what those leave open."""
         heat, found = self._sample.heat, None
         if has_masks:
             return self._test("masks", self._marked(Own(self._split.masks, self._engine.classifier.preprocessing)))
-        if finder := self._fetch_finder():
+        if foreground and (finder := self._fetch_finder()):
             found = self._test("foreground", whole(self._marked(finder)))
         if looks_at == "object" and (found is None or found.basis == "wrong object"):
             return self._test("attention", strongest(heat, _LOOKED_AT))

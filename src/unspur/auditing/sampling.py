@@ -12,7 +12,7 @@ from unspur.data.splits import note_unrecognisable
 from unspur.tracker import Tracker
 
 _MOST_SCORED, _LEAST_PER_CELL = 1600, 100
-_MOST_SWAPPED, _MOST_CLASSES = 256, 32
+MAX_SWAPPED, _MOST_CLASSES = 256, 32
 _LEAST_PER_CLASS = 5
 
 
@@ -43,7 +43,7 @@ def to_swap(labels: Tensor, eligible: Tensor, generator: torch.Generator) -> Ten
     rows = (eligible & torch.isin(labels, classes)).nonzero()[:, 0]
     rows = rows[torch.randperm(len(rows), generator=generator)]
     turns = _ranks(labels[rows], torch.arange(len(rows)))
-    return rows[turns.argsort(stable=True)[:_MOST_SWAPPED]]
+    return rows[turns.argsort(stable=True)[:MAX_SWAPPED]]
 
 
 def subset(rows: Sequence[Row], chosen: Tensor) -> list[Row]:

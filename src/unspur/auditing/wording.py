@@ -98,7 +98,10 @@ def advice(findings: Findings) -> str:
     if findings.verdict == "shortcut":
         return "To repair the model:"
     if findings.verdict == "none found":
-        return "This check gives no reason to repair the model. To score it:"
+        return (
+            "This check gives no reason to repair the model, though it cannot see a bias that these images share with "
+            "training. To score it:"
+        )
     if findings.ground == "near chance":
         return "Check the weights, --classes, --image-size, --mean and --std, and score the model again:"
     if needs_images(findings):
@@ -107,7 +110,8 @@ def advice(findings: Findings) -> str:
     if findings.ground == "groups":
         return "A repair keeps the original model unless it can beat it:"
     return (
-        "Groups would settle it. A repair lists the images most worth tagging, and keeps a model that it cannot beat:"
+        "Groups would settle it. A repair lists the images most worth tagging, and keeps a model that it cannot beat. "
+        "If you have photos from where the model will be used, add --unlabelled and their folder:"
     )
 
 

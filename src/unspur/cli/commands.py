@@ -15,6 +15,7 @@ import unspur
 from unspur.cli import terminal
 from unspur.cli.memory import tune_memory
 from unspur.cli.options import (
+    Backbone,
     Checkpoint,
     Classes,
     Column,
@@ -23,6 +24,7 @@ from unspur.cli.options import (
     Groups,
     IdColumn,
     ImageSize,
+    Labels,
     LooksAt,
     Mean,
     Model,
@@ -33,6 +35,7 @@ from unspur.cli.options import (
     Set,
     Skip,
     Std,
+    Unlabelled,
     arguments,
 )
 from unspur.errors import InputError
@@ -137,8 +140,11 @@ def repair(
     looks_at: LooksAt = None,
     groups: Groups = None,
     fine_tune: Annotated[
-        bool, Option("--fine-tune", help="Also train the whole network on composites. Slower, and often better.")
+        bool, Option("--fine-tune", help="Also train the whole network. Slower, and often better.")
     ] = False,
+    unlabelled: Unlabelled = None,
+    labels: Labels = None,
+    backbone: Backbone = None,
     settings: Set = None,
     preset: Preset = None,
     pretrained: Pretrained = None,
@@ -173,6 +179,7 @@ def compare(
     network_seeds: Annotated[int | None, Option(help="Runs of those that train a whole network, if fewer.")] = None,
     looks_at: LooksAt = None,
     groups: Groups = None,
+    unlabelled: Unlabelled = None,
     settings: Set = None,
     preset: Preset = None,
     pretrained: Pretrained = None,
@@ -203,6 +210,9 @@ def rerun(
     checkpoint: Checkpoint = None,
     groups: Groups = None,
     pretrained: Pretrained = None,
+    unlabelled: Unlabelled = None,
+    labels: Labels = None,
+    backbone: Backbone = None,
     device: Device = None,
 ) -> None:
     """Make a repair again from its record."""

@@ -34,6 +34,15 @@ LooksAt = Annotated[
     Option(help="What the starting model attends to. By default groups decide, or else the object is kept."),
 ]
 Groups = Annotated[Path | None, Option(help="A table of validation images' groups, such as to_tag.csv.")]
+Unlabelled = Annotated[
+    list[Path] | None,
+    Option(metavar="IMAGES", help="Photos from where the model will be used: a folder, a table or a file. Repeatable."),
+]
+Labels = Annotated[Path | None, Option(help="to_label.csv, filled in. It measures the gain on the unlabelled photos.")]
+Backbone = Annotated[
+    str | None,
+    Option(metavar="siglip|dinov2|MODEL", help="Hand back this encoder under a new head, in place of your network."),
+]
 Seed = Annotated[int, Option(help="Seeds every random draw.")]
 Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N. By default a GPU if there is one.")]
 

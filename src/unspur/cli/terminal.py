@@ -12,6 +12,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from unspur.command_line import as_argument, beside, command_line
 from unspur.errors import listing
 from unspur.report import comparison, sentences
 from unspur.report.sentences import percent
@@ -87,10 +88,14 @@ def show_repair(result: "RepairResult") -> None:
     if compared := result.selection.get("cross_validated"):
         scores = ", ".join(f"{name} {percent(each['worst_group'])}" for name, each in compared.items())
         _say(f"Cross-validated worst {'inferred ' * result.selection['groups_inferred']}group: {scores}.")
-    for part in (sentences.choice, sentences.assumptions, sentences.sizes_of_change):
+    for part in (sentences.choice, sentences.assumptions, sentences.teaching, sentences.sizes_of_change):
         for sentence in part(result):
             _say(sentence)
-    _say(sentences.conclusion(result))
+    for sentence in ("", sentences.conclusion(result), *sentences.why_kept(result)):
+        _say(sentence)
+    for step in result.next_steps:
+        _say(step.sentence)
+        _say(f"  {step.command}")
     show_saved(result.out)
 
 
@@ -103,6 +108,10 @@ def show_standings(result: "CompareResult") -> None:
     Console(markup=False, emoji=False, highlight=False).print(table)
     _say(comparison.caption(result))
     _say(comparison.conclusion(result))
+    if result.leader.advice != "ship":
+        _say("For a report on the leading method, with the reasons and what to try next:")
+        record = as_argument(result.leader.runs[0].folder, "")
+        _say("  " + command_line("rerun", record, {"out": beside(result.out, result.leader.method)}))
     show_saved(result.out)
 
 

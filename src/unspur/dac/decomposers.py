@@ -19,6 +19,8 @@ from unspur.models.preprocessing import Preprocessing
 
 Predict = Callable[[Tensor], Tensor]
 
+OUTLINES = ("own", "foreground")
+"""The decomposers that mark the object itself, whatever the model looks at."""
 _LEAST_RIVAL = 0.03
 _SMALL_BATCH = 16
 

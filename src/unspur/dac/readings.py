@@ -29,8 +29,10 @@ class Masks:
     """(M, 2): the rows that gave each composite its core and the rest."""
     attributions: Sequence[Decomposer]
     """The decomposers that mark where the model looks, to which `looks_at` applies."""
-    teacher: Foreground | None
+    foreground: Foreground | None
     """DINOv2, if the whole network is to be trained."""
+    anchor: Decomposer | None
+    """What marked the object, if that settled how these masks are read."""
 
     def cores(self, rows: Tensor, images: Tensor) -> Tensor:
         return as_core(self.decomposer.masks(rows, images), self.looks_at)

@@ -14,7 +14,7 @@ from unspur.data.folders import read_folders
 from unspur.data.images import Item
 from unspur.data.names import SplitName
 from unspur.data.rows import Row
-from unspur.downloads import giving_up
+from unspur.downloads import downloads_are_off, giving_up
 from unspur.errors import InputError, first_line, listing
 
 _PREFIXES: dict[SplitName, str] = {"train": "train", "test": "t10k"}
@@ -91,6 +91,13 @@ def gather(ingredient: Ingredient, folder: Path | None) -> dict[str, list[Row]]:
 
 def _download(ingredient: Ingredient) -> Path:
     cache = Path(torch.hub.get_dir(), "datasets")
+    if downloads_are_off():
+        if ingredient.read_raw(cache):
+            return cache
+        raise InputError(
+            f"{ingredient.title} is not on this machine, and HF_HUB_OFFLINE turns downloads off; "
+            f"unset it, or give a folder that holds it as {ingredient.option}."
+        )
     try:
         with giving_up():
             ingredient.download(cache)

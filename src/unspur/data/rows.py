@@ -14,6 +14,7 @@ from unspur.data.images import Skipped, Source
 from unspur.data.names import SplitName, in_order
 
 NO_GROUP = -1
+_LISTS = ("sources", "digests", "masks", "ids")
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,10 +92,13 @@ class Split:
         return [self.sources[row] for row in rows.tolist()]
 
     def subset(self, rows: Tensor) -> "Split":
-        listed = {
-            name: [getattr(self, name)[row] for row in rows.tolist()] for name in ("sources", "digests", "masks", "ids")
-        }
+        listed = {name: [getattr(self, name)[row] for row in rows.tolist()] for name in _LISTS}
         return replace(self, labels=self.labels[rows], groups=self.groups[rows], **listed)  # type: ignore[arg-type]
+
+    def joined(self, other: "Split") -> "Split":
+        """These images and then the other's, without groups."""
+        listed = {name: getattr(self, name) + getattr(other, name) for name in _LISTS}
+        return replace(self, labels=torch.cat([self.labels, other.labels]), **listed).without_groups()
 
     def group_of(self, row: int) -> str | None:
         return None if self.groups[row] == NO_GROUP else self.group_names[self.groups[row]]

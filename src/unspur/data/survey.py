@@ -24,6 +24,7 @@ class UnreadableImagesError(InputError):
 class Inspection:
     sources: list[Source]
     """The readable images, in the order given."""
+    digests: list[str]
     sizes: list[tuple[int, int]]
     skipped: tuple[Skipped, ...]
 
@@ -36,7 +37,8 @@ def inspect_all(sources: Sequence[Source], tracker: Tracker, check: Callable[[So
 def survey_images(sources: Sequence[Source], tracker: Tracker, skip_unreadable: bool = False) -> Inspection:
     """As `survey`, for images without labels."""
     facts, skipped = _inspect_each(sources, tracker, skip_unreadable)
-    return Inspection([sources[index] for index in facts], [size for _, size in facts.values()], skipped)
+    digests, sizes = map(list, zip(*facts.values(), strict=True))
+    return Inspection([sources[index] for index in facts], digests, sizes, skipped)
 
 
 def survey(data: Data, tracker: Tracker, skip_unreadable: bool = False) -> Data:

@@ -82,9 +82,14 @@ def read_paths(path: Path, columns: Mapping[str, str], layout: Layout = OWN) -> 
     return [table.image(line, cells) for line, cells in table.records]
 
 
-def read_groups(path: Path) -> list[tuple[Path, str]]:
-    table = _open(path, {}, ("path", "group"), OWN)
-    return [(table.image(line, cells), cells["group"]) for line, cells in table.records]
+def read_column(path: Path, role: str) -> list[tuple[Path, str]]:
+    """The images of a table that a user has filled in, with their `group` or `label`. Blank cells are passed over."""
+    if not path.is_file():
+        raise InputError(f"{path} does not exist.")
+    table = _open(path, {}, ("path", role), OWN)
+    if filled := [(table.image(line, cells), cells[role]) for line, cells in table.records if cells[role]]:
+        return filled
+    raise InputError(f"The {role} column of {path} is empty; fill it in for as many images as you can.")
 
 
 def write_table(folder: Path, rows: Iterable[tuple[str, str, str, str]]) -> Path:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from unspur.data.images import Item, Source
 from unspur.data.rows import Data, Split
-from unspur.data.table import read_groups
+from unspur.data.table import read_column
 from unspur.errors import InputError, listing
 from unspur.spreadsheet import as_text
 from unspur.tracker import Tracker
@@ -37,17 +37,13 @@ def write_tag_table(val: Split, rarity: Tensor, folder: Path) -> None:
         writer.writerow(["path", "label", "group"])
         for row in worth_tagging(val.labels, rarity).tolist():
             label, group = val.classes[val.labels[row]], val.group_of(row) or ""
-            writer.writerow([_key(val.sources[row]), as_text(label), as_text(group)])
+            writer.writerow([key_of(val.sources[row]), as_text(label), as_text(group)])
 
 
 def read_tags(path: Path, data: Data) -> dict[str, str]:
     """Each tagged image's group. Stops if the table has no tags, or names images that are not in the data."""
-    if not path.is_file():
-        raise InputError(f"{path} does not exist.")
-    known = {_key(row.source) for row in data.rows}
-    tags = {image.name if image.name in known else _key(image): group for image, group in read_groups(path) if group}
-    if not tags:
-        raise InputError(f"The group column of {path} is empty; fill it in for as many images as you can.")
+    known = {key_of(row.source) for row in data.rows}
+    tags = {image.name if image.name in known else key_of(image): group for image, group in read_column(path, "group")}
     if strangers := [name for name in tags if name not in known]:
         raise InputError(f"{path} tags images that are not in the data: {listing(strangers, 3)}.")
     return tags
@@ -56,11 +52,12 @@ def read_tags(path: Path, data: Data) -> dict[str, str]:
 def with_tags(val: Split, tags: Mapping[str, str], tracker: Tracker) -> Split:
     if not tags:
         return val
-    keys = [_key(source) for source in val.sources]
+    keys = [key_of(source) for source in val.sources]
     if unused := tags.keys() - set(keys):
         tracker.note(f"{len(unused)} tags are not used, as their images are not in the validation split.")
     return val.with_groups([tags.get(key, val.group_of(row)) for row, key in enumerate(keys)])
 
 
-def _key(source: Source) -> str:
+def key_of(source: Source) -> str:
+    """How a table that goes to the user and back names an image."""
     return str(source if isinstance(source, Item) else source.resolve())

@@ -80,11 +80,23 @@ def confidence(validation: Validation, challenger: Tensor, holder: Tensor, gener
     return better.float().mean(0)
 
 
-def keeps_accuracy(validation: Validation, challenger: Tensor, holder: Tensor, counted: Tensor) -> Tensor:
-    """Whether the challenger keeps two thirds of the holder's lead over chance, with every class weighing the same."""
+def keeps_accuracy(
+    validation: Validation, challenger: Tensor, holder: Tensor, counted: Tensor, share: float = _LEAST_KEPT
+) -> Tensor:
+    """Whether the challenger keeps this share of the holder's lead over chance, with every class weighing the same."""
     by_class = replace(validation, cells=validation.labels)
     new, old = (
         by_class.by_cell(logits.argmax(-1) == validation.labels, counted).nanmean(-1) - 1 / logits.shape[-1]
         for logits in (challenger, holder)
     )
-    return new >= _LEAST_KEPT * old
+    return new >= share * old
+
+
+def paired_difference(challenger: Tensor, holder: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+    """The mean (...) of two models' hits (..., N) on the same images, one less the other, and its standard error.
+
+    The weights (N,) sum to 1.
+    """
+    differences = challenger.float() - holder.float()
+    mean = differences @ weights
+    return mean, ((differences - mean[..., None]) * weights).norm(dim=-1)

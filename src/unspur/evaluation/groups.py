@@ -21,8 +21,9 @@ def cell_indices(split: Split) -> Tensor:
     return cells(split).unique(return_inverse=True)[1]
 
 
-def evenly_weighted(parts: Tensor, members: Tensor) -> Tensor:
+def evenly_weighted(parts: Tensor, members: Tensor | None = None) -> Tensor:
     """Weights (..., N) that average the members (bool, same shape) within each class or cell (N,), then across them."""
+    members = torch.ones_like(parts, dtype=torch.bool) if members is None else members
     counts = torch.zeros(*members.shape[:-1], int(parts.max()) + 1).index_add_(-1, parts, members.float())
     present = (counts > 0).sum(-1, keepdim=True)
     return members / (counts[..., parts] * present).clamp_min(1)

@@ -21,18 +21,18 @@ _NORMAL = torch.distributions.Normal(0.0, 1.0)
 
 @dataclass(frozen=True)
 class Detection:
-    margins: Tensor
-    """(N,): how far each image's shortcut points to its own class. Negative for the rare images."""
+    weights: dict[Any, float]
+    """Of the detectors that count. Their logits, weighted so, add up to the pooled detector's."""
     firmness: float
+    """The best detector's, on all the images or on the held-out ones."""
+    overall_firmness: float
+    """On all the images, which luck sways far less."""
     unanimous: list[Any]
-    """The detectors that back nearly every label, as one would whose shortcut has no rare images in validation."""
+    """The detectors that back nearly every held-out label, as one would whose shortcut has no minority images."""
 
     @property
     def found(self) -> bool:
         return self.firmness >= _LEAST_FIRMNESS
-
-    def cells(self, labels: Tensor) -> Tensor:
-        return 2 * labels + (self.margins < 0)
 
 
 def firmness(margins: Tensor, classes: int) -> float:
@@ -56,16 +56,21 @@ def firmness(margins: Tensor, classes: int) -> float:
     return excess if share <= _NEAR_CHANCE * (1 - 1 / classes) else min(excess, 0.0)
 
 
-def detect(detectors: Mapping[Any, Tensor], classes: int) -> Detection:
-    """Pool the margins (N,) of would-be shortcut detectors, leaving out those less than half as firm as the best."""
+def detect(detectors: Mapping[Any, Tensor], classes: int, held_out: slice = slice(None)) -> Detection:
+    """Weigh would-be shortcut detectors by their margins (N,), leaving out those less than half as firm as the best.
+
+    Training images hold most of the minority, but a network has partly learned them by heart, which softens the errors.
+    """
     if not detectors:
-        return Detection(torch.empty(0), 0.0, [])
+        return Detection({}, 0.0, 0.0, [])
     margins = torch.stack(list(detectors.values()))
-    unanimous = [key for key, row in detectors.items() if (row <= 0).float().mean() <= _NEARLY_NONE]
-    each = torch.tensor([firmness(row, classes) for row in margins])
-    weights = (each - each.max() / 2).relu() if each.max() > 0 else (each == each.max()).float()
-    scaled = margins / margins.abs().mean(1, keepdim=True).clamp_min(1e-12)
-    return Detection(weights @ scaled / weights.sum(), float(each.max()), unanimous)
+    unanimous = [key for key, row in detectors.items() if (row[held_out] <= 0).float().mean() <= _NEARLY_NONE]
+    overall = torch.tensor([firmness(row, classes) for row in margins])
+    each = overall.maximum(torch.tensor([firmness(row[held_out], classes) for row in margins]))
+    shares = (each - each.max() / 2).relu() if each.max() > 0 else (each == each.max()).float()
+    weights = shares / shares.sum() / margins.abs().mean(1).clamp_min(1e-12)
+    counted = {key: weight for key, weight in zip(detectors, weights.tolist(), strict=True) if weight > 0}
+    return Detection(counted, float(each.max()), float(overall.max()), unanimous)
 
 
 def environments(logits: Tensor, labels: Tensor) -> Tensor:

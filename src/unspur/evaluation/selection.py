@@ -75,5 +75,11 @@ def levelled(validation: Validation, heads: Head) -> Head:
     return Head(heads.weight, heads.bias + scale * shift.detach())
 
 
+def at_unit_margin(heads: Head, validation: Validation) -> Head:
+    """Each head, scaled to a mean absolute margin of 1 on validation, so that heads can be added up."""
+    size = margins(heads(validation.embeddings), validation.labels).abs().mean(-1).clamp_min(1e-12)
+    return heads.scaled(1 / size)
+
+
 def stack(heads: Sequence[Head]) -> Head:
     return Head(*(torch.stack(parts) for parts in zip(*heads, strict=True)))

@@ -74,6 +74,13 @@ class Validation:
         """One-hot cells (N, C)."""
         return F.one_hot(self.cells.unique(return_inverse=True)[1]).float()
 
+    @cached_property
+    def minority(self) -> Tensor:
+        """Bool (N,): the images outside the largest cell of their class."""
+        ranks = self.members.sum(0).argsort(stable=True).argsort()[self.members.argmax(1)]
+        largest = ranks.new_zeros(int(self.labels.max()) + 1).scatter_reduce(0, self.labels, ranks, "amax")
+        return ranks < largest[self.labels]
+
     def balancing(self, counted: Tensor) -> Tensor:
         """Weights (..., N) for the counted images that sum to 1, and to the same in each cell."""
         return evenly_weighted(self.cells, counted)

@@ -1,130 +1,109 @@
-"""Beyond the last layer: train the whole network on composites, refit its head, and keep it if validation agrees."""
+"""`fine-tune`: repair the last layer, then train the whole network, and keep that if validation agrees."""
 
 from dataclasses import replace
 
 import torch
-import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
-from unspur.dac.augment import jittered, recomposed
-from unspur.dac.cores import Cores
-from unspur.dac.readings import Masks
 from unspur.engine.runner import Engine
 from unspur.engine.shared import Shared
-from unspur.evaluation.contest import LEAST_CONFIDENCE, blend, confidence
+from unspur.evaluation.contest import LEAST_CONFIDENCE, blend, confidence, keeps_accuracy
 from unspur.evaluation.selection import levelled, stack
-from unspur.evaluation.validation import OUTER
-from unspur.linear import ridge_regression
+from unspur.evaluation.validation import OUTER, Validation
+from unspur.methods.auto import taught
 from unspur.methods.dac.settings import DacSettings
 from unspur.methods.dfr import DfrSettings, dfr
-from unspur.methods.network import DivergedError, Lesson, Training, fit_network, forward, usual_rate
+from unspur.methods.distillation import holds_up
+from unspur.methods.fine_tune_objective import train_network
+from unspur.methods.last_layer import ENOUGH_MINORITY, last_layer
+from unspur.methods.network import DivergedError
 from unspur.methods.ridge import ridge
 from unspur.methods.task import TRAINING, VALIDATION, Fit, Repair, Task
-from unspur.models.classifier import Classifier
+from unspur.methods.teacher import TRAINING_IMAGES, best_teacher, known_cells
 
-_BATCH_SIZE = 64
-_RATE_FACTOR, _WEIGHT_DECAY = 3, 0.05
-_SMOOTHING = 0.1
-_TEACHER_WEIGHT = 4
-_RIDGE = 0.01
-_FLIP_SAMPLE, _FLIP_TOLERANCE = 512, 0.03
+_TEACHER_IMAGES = 2000  # without unlabelled photos, training images are all that a teacher can teach on
+_KEPT_WITHOUT_PROOF = 0.9  # of the lead over chance: composites cost far more where the scene is the class
 
 
-def train_further(task: Task[DacSettings], first: Fit) -> Repair:
-    """`first` is the last-layer repair, whose masks and cells are used, and which stands unless it is beaten."""
-    tracker, held = task.engine.tracker, first.validation.cross_validated(first.heads)
-    if first.masks is None or not (task.grouped or first.rarity is not None):
-        tracker.note("Fine-tuning is left out, as there are no masks to compose with or no groups to check it by.")
+def fine_tune(task: Task[DacSettings]) -> Repair:
+    """A shortcut that groups show is trained away with composites. Otherwise the knowledge must come from a teacher."""
+    tracker, first, teacher = task.engine.tracker, last_layer(task), None
+    is_known = task.grouped or not first.keeps_original
+    if task.unlabelled or not is_known:
+        teacher = best_teacher(task, first, TRAINING_IMAGES if task.unlabelled else _TEACHER_IMAGES)
+    first, pseudo = taught(task, first, teacher)
+    masks = first.masks if is_known or not pseudo else None
+    if not (masks or teacher):
+        tracker.note("Fine-tuning is left out, as there are no masks to compose with and no teacher.")
         return first.applied(task)
     try:
         with tracker.stage("fine-tuning"):
-            tuned = _train_on_composites(task, first.masks)
+            tuned = train_network(task, masks, teacher, pseudo, always_composes=is_known)
     except DivergedError:
         tracker.note("Fine-tuning diverged, so the backbone is left as it was.")
         return first.applied(task)
+
+    held = first.validation.cross_validated(first.heads)
     with tracker.stage("refitting"):
         second = replace(task, engine=Engine(tuned, task.engine.device, tracker), shared=Shared())
-        validation = replace(first.validation, embeddings=second.val_features.embeddings)
-        heads = {"fine-tuned": levelled(validation, stack([tuned.head] * len(validation.views)))}
-        heads |= {"dfr": dfr(second.passed_on(DfrSettings(), validation)).heads}
-        heads |= {"ridge": ridge(second.passed_on(None, validation)).heads}
-        holder = held.expand(OUTER, -1, -1)
-        blended = blend(validation, list(heads.values()), [False, True, True], holder)
-        sure = confidence(validation, blended.logits, holder, task.generator)
+        cells = known_cells(task, first)[1]
+        validation = replace(first.validation, embeddings=second.val_features.embeddings, cells=cells)
+        # Heads that are fitted on validation would forget the unlabelled photos.
+        if not pseudo and (
+            validation.minority.sum() >= ENOUGH_MINORITY or (task.grouped and not validation.minority.any())
+        ):
+            fit, wins, sure = _by_contest(second, first, validation, held)
+        else:
+            (fit, wins), sure = _unless_refuted(second, first, validation, held, is_known or bool(pseudo)), None
 
-    # The stage was asked for, so an even chance will do against a repair. The original keeps its stricter guard.
-    wins = sure >= (LEAST_CONFIDENCE if first.keeps_original else 0.5)
-    logits = validation.cross_validated(blended.heads)
+    logits = validation.cross_validated(fit.heads)
     cross_validated = logits.where(wins[1 + validation.folds, None], held)
-    record = first.record | {
-        "fine_tuning": {"kept": bool(wins[0]), "confidence": float(sure[0]), "masks": first.masks.decomposer.name},
-        "cross_validated": first.record["cross_validated"] | {"fine-tuned": validation.summary(logits)},
-    }
+    record = first.record | ({"teacher": teacher.to_dict()} if teacher else {})
+    record["fine_tuning"] = {"kept": bool(wins[0]), "confidence": sure, "masks": masks and masks.decomposer.name}
+    if "cross_validated" in record and torch.equal(cells, first.validation.cells):
+        record["cross_validated"] = record["cross_validated"] | {"fine-tuned": validation.summary(logits)}
     if not wins[0]:
         tracker.note("Fine-tuning did no better on validation, so the backbone is left as it was.")
         kept = replace(first, record=record).applied(task)
         return kept if first.keeps_original else replace(kept, held_out=cross_validated)
-    winners = blended.named(heads)
-    rule = "the best heads on the fine-tuned backbone, which beat the last-layer repair in most paired resamples"
-    fit = replace(first, heads=blended.heads, validation=validation, winners=winners, rule=rule, record=record)
-    fitted_on = TRAINING if winners == ["fine-tuned"] else TRAINING | VALIDATION
-    return replace(fit.applied(second), held_out=cross_validated, same_backbone=False, fitted_on=fitted_on)
-
-
-def _train_on_composites(task: Task, masks: Masks) -> Classifier:
-    """Beside the classes, the network learns DINOv2's features of each core, which hold far more than a label."""
-    train, device = task.train, task.engine.device
-    cores, teacher = _decompose(task, masks)
-    rows = torch.tensor(list(cores.bits))
-    position = torch.zeros(len(train), dtype=torch.long).index_put_((rows,), torch.arange(len(rows)))
-    sizes = train.labels[rows].bincount(minlength=task.classes).to(device)
-    class_weights = (sizes > 0) / sizes.clamp_min(1)
-    student = None if teacher is None else _regressor(task.train_features.embeddings[rows], teacher).to(device)
-    flips, engine = _flips_are_harmless(task), Engine(task.engine.classifier, device, task.engine.tracker)
-
-    def loss_of(images: Tensor, batch: Tensor) -> Tensor:
-        mixed = jittered(recomposed(images, cores.of(batch.tolist()).to(device)), flips)
-        logits, embeddings = forward(engine, mixed)
-        loss = F.cross_entropy(logits, train.labels[batch].to(device), class_weights, label_smoothing=_SMOOTHING)
-        if student is None or teacher is None:
-            return loss
-        likeness = F.cosine_similarity(student(embeddings), teacher[position[batch]].to(device))
-        return loss + _TEACHER_WEIGHT * (1 - likeness).mean()
-
-    settings = Training(
-        epochs=task.settings.fine_tune_epochs,
-        learning_rate=_RATE_FACTOR * usual_rate(engine.classifier),
-        batch_size=_BATCH_SIZE,
-        weight_decay=_WEIGHT_DECAY,
+    fitted_on = (
+        fit.fitted_on | ({"validation classes"} if teacher else set()) | ({"unlabelled photos"} if pseudo else set())
     )
-    lesson = Lesson(lambda: settings.shuffled(rows), loss_of, state=student or nn.Module())
-    return fit_network(engine, train, settings, lesson, "Fine-tuning")
+    made = replace(fit, record=record, fitted_on=fitted_on, kept_because=None).applied(second)
+    return replace(made, held_out=cross_validated, same_backbone=False)
 
 
-def _decompose(task: Task, masks: Masks) -> tuple[Cores, Tensor | None]:
-    """The usable cores, and DINOv2's features of each in their order."""
-    describe = masks.teacher.describe if masks.teacher else None
-    cores = Cores.find(task.engine, task.train, masks, torch.arange(len(task.train)), describe)
-    return cores, None if cores.described is None else F.normalize(cores.described - cores.described.mean(0))
-
-
-def _regressor(embeddings: Tensor, targets: Tensor) -> nn.Linear:
-    """A layer that starts as the ridge regression, so that its first gradients do not wreck the backbone."""
-    mean = embeddings.mean(0)
-    centred = embeddings - mean
-    weight = ridge_regression(centred, targets, _RIDGE * centred.var() + 1e-12).T
-    weight = 10 * weight  # only the direction counts, and Adam's steps should be small beside the weights
-    layer = nn.Linear(*weight.shape[::-1])
-    layer.load_state_dict({"weight": weight, "bias": -weight @ mean})
-    return layer
-
-
-def _flips_are_harmless(task: Task) -> bool:
-    """A mirror changes the class of letters and arrows. If it does here, the starting model's accuracy falls."""
-    engine = task.engine
-    rows = torch.randperm(len(task.val), generator=task.generator)[:_FLIP_SAMPLE]
-    mirrored = engine.classifier.head(
-        engine.over(task.val.sources_of(rows), lambda images: engine.embed(images.flip(3)))
+def _by_contest(second: Task, first: Fit, validation: Validation, held: Tensor) -> tuple[Fit, Tensor, float]:
+    """The best heads on the new backbone, whether they win in each outer view, and how surely on all of validation."""
+    heads = {
+        "fine-tuned": levelled(validation, stack([second.engine.classifier.head] * len(validation.views))),
+        "dfr": dfr(second.passed_on(DfrSettings(), validation)).heads,
+        "ridge": ridge(second.passed_on(None, validation)).heads,
+    }
+    holder = held.expand(OUTER, -1, -1)
+    blended = blend(validation, list(heads.values()), [False, True, True], holder)
+    sure, winners = confidence(validation, blended.logits, holder, second.generator), blended.named(heads)
+    fit = replace(
+        first,
+        heads=blended.heads,
+        validation=validation,
+        winners=winners,
+        rule="the best heads on the fine-tuned backbone, which beat the last-layer repair in most paired resamples",
+        fitted_on=TRAINING if winners == ["fine-tuned"] else TRAINING | VALIDATION,
     )
-    hits = [(each.argmax(1) == task.val.labels[rows]).float() for each in (task.val_features.logits[rows], mirrored)]
-    return bool((hits[0] - hits[1]).mean() <= _FLIP_TOLERANCE)
+    # The stage was asked for, so an even chance will do against a repair. The original keeps its stricter guard.
+    return fit, sure >= (LEAST_CONFIDENCE if first.keeps_original else 0.5), float(sure[0])
+
+
+def _unless_refuted(
+    second: Task, first: Fit, validation: Validation, held: Tensor, has_grounds: bool
+) -> tuple[Fit, Tensor]:
+    """Validation has too few minority images to show a gain, so the tuned network need only hold up on it."""
+    head = second.engine.classifier.head
+    logits = head(validation.embeddings)
+    wins = holds_up(validation, logits, held) and (
+        has_grounds or bool(keeps_accuracy(validation, logits, held, validation.views[0], _KEPT_WITHOUT_PROOF))
+    )
+    rule = "the fine-tuned network, which held up on validation, though that has too few minority images to show a gain"
+    fit = replace(first, heads=stack([head] * OUTER), validation=validation, winners=["fine-tuned"], rule=rule)
+    return replace(fit, fitted_on=TRAINING), torch.full((OUTER,), wins)

@@ -13,6 +13,7 @@ from unspur.methods.dac.settings import DacSettings
 from unspur.methods.dfr import DfrSettings, dfr
 from unspur.methods.erm import ErmSettings, erm
 from unspur.methods.evals import EvalsSettings, evals
+from unspur.methods.fine_tune import fine_tune
 from unspur.methods.group_dro import GroupDroSettings, group_dro
 from unspur.methods.jtt import JttSettings, jtt
 from unspur.methods.lisa import LisaSettings, lisa
@@ -25,6 +26,7 @@ from unspur.methods.tuning import Tuned
 Use = Literal["unused", "if given", "needed"]
 # A network soon learns a few repeated images by heart, so the methods that repeat them also try a slower rate.
 _RATES: dict[str, tuple[Any, ...]] = {"learning_rate": (None, 3e-5)}
+_TUNING = ("fine_tune_epochs",)
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,9 @@ class Method:
     """Settings of which several values are tried by default."""
     ignores: tuple[str, ...] = ()
     """Settings that it shares with another method, and has no use for."""
+    fine_tunes: bool = False
+    """Whether it repairs the last layer, and then trains the whole network further."""
+    uses_unlabelled: bool = False
 
     @property
     def composes(self) -> bool:
@@ -48,7 +53,7 @@ class Method:
 
     @property
     def trains_network(self) -> bool:
-        return self.restarts or issubclass(self.settings, Tuned)
+        return self.restarts or self.fine_tunes or issubclass(self.settings, Tuned)
 
 
 METHODS = {
@@ -59,10 +64,11 @@ METHODS = {
     "cnc": Method("CnC", cnc, CncSettings, "unused", "needed", restarts=True),
     "afr": Method("AFR", afr, AfrSettings, "unused", "needed", restarts=True),
     "evals": Method("EVaLS", evals, EvalsSettings, fits_on_validation=True),
-    "dac-c": Method("DaC-C", dac_c, DacSettings, ignores=("shares",)),
-    "dac": Method("DaC", dac, DacSettings),
+    "dac-c": Method("DaC-C", dac_c, DacSettings, ignores=("shares", *_TUNING)),
+    "dac": Method("DaC", dac, DacSettings, ignores=_TUNING),
     "dfr": Method("DFR", dfr, DfrSettings, "unused", "needed", fits_on_validation=True),
-    "auto": Method("unspur auto", auto, DacSettings),
+    "auto": Method("unspur auto", auto, DacSettings, ignores=_TUNING, uses_unlabelled=True),
+    "fine-tune": Method("unspur fine-tune", fine_tune, DacSettings, fine_tunes=True, uses_unlabelled=True),
     "resample": Method("Balanced sampling (control)", resample, Tuned, "if given", restarts=True, search=_RATES),
     "group-dro": Method(
         "Group DRO", group_dro, GroupDroSettings, "needed", "needed", True, search=_RATES | {"adjustment": (0, 3)}

@@ -18,16 +18,19 @@ from unspur.engine.fast import bf16_shift
 from unspur.engine.runner import Engine, Features
 from unspur.engine.shared import Shared
 from unspur.evaluation.inference import complete_groups, environments
+from unspur.evaluation.selection import stack
 from unspur.evaluation.validation import FOLDS, Validation, stratified_folds
-from unspur.methods import ORIGINAL
+from unspur.methods import ORIGINAL, KeptBecause
 from unspur.methods.heads import Term, fit_heads
 from unspur.models.classifier import Classifier
+from unspur.models.encoders import Encoder
 from unspur.models.export import trace_backbone
 from unspur.models.heads import Head
 from unspur.parallel import processes
 
 TRAINING, VALIDATION = frozenset({"training classes"}), frozenset({"validation classes", "validation groups"})
 _PROBE_SIZE = 32
+_AVERAGED_EPOCHS = 12
 
 S = TypeVar("S")
 Other = TypeVar("Other")
@@ -53,6 +56,10 @@ class Task(Generic[S]):
     fine_tunes: bool = False
     """Whether the whole network will be trained next, which is worth the costly masks."""
     low_precision: bool = True
+    unlabelled: Split | None = None
+    """Photos from where the model will be used. Their labels mean nothing."""
+    backbone: Encoder | None = None
+    """What is to take the place of the user's network."""
 
     @property
     def settings(self) -> S:
@@ -116,6 +123,11 @@ class Task(Generic[S]):
     def fit_heads(self, terms: Sequence[Term], epochs: int, reference: Tensor | None = None) -> Iterator[Head]:
         return fit_heads(terms, self.classes, epochs, self.engine.device, self.generator, reference)
 
+    def fit_averaged_heads(self, terms: Sequence[Term], reference: Tensor | None = None) -> Head:
+        """For terms of one variant: the mean over the later epochs, which spares choosing an L2 penalty."""
+        later = stack(list(self.fit_heads(terms, _AVERAGED_EPOCHS, reference))[_AVERAGED_EPOCHS // 3 :])
+        return Head(*(part[:, 0].mean(0) for part in later))
+
     def untrained(self) -> Classifier:
         """The pretrained backbone under a new head."""
         assert self.pretrained, "the method's registry line must say restarts=True"
@@ -157,6 +169,7 @@ class Account:
     masks: Masks | None = None
     rarity: Tensor | None = None
     """Without groups: for each validation image, how likely it is to be of a rare group. Only the order counts."""
+    kept_because: KeptBecause | None = None
 
     @property
     def keeps_original(self) -> bool:
@@ -179,6 +192,8 @@ class Fit(Account):
     """One for each view of validation, or for its outer views alone."""
     validation: Validation
     """With the cells that chose them."""
+    train_cells: Tensor | None = None
+    """The same cells for the training images, if they were inferred and a repair bore them out."""
 
     def applied(self, task: Task[Any]) -> Repair:
         classifier, held_out = task.engine.on_cpu(), task.val_features.logits

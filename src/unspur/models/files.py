@@ -11,6 +11,7 @@ from pathlib import Path
 import torch
 from torch import nn
 
+from unspur.data.history import History
 from unspur.data.images import Source, decode
 from unspur.data.names import clean_name
 from unspur.errors import InputError, listing
@@ -90,6 +91,15 @@ def load(
     own = opened.preprocessing
     knows_normalisation = mean is not None or (own is not None and own.input_size[0] == preprocessing.input_size[0])
     return Loaded(classifier, origin, opened.described or size is not None, knows_normalisation, opened.headless)
+
+
+def as_backbone(network: nn.Module, preprocessing: Preprocessing) -> Classifier:
+    """One of timm's public networks, which has no head and has not met the user's images."""
+    with torch.random.fork_rng(devices=[]):
+        opened = timm_models.adopt(network)
+    network.eval().requires_grad_(False)
+    anatomy = dissect(network, opened.architecture, preprocessing.input_size)
+    return Classifier(network, preprocessing, None, History(complete=True), "timm", opened.architecture, anatomy)
 
 
 def save(classifier: Classifier, folder: Path) -> None:

@@ -1,30 +1,20 @@
 """DINOv2 (Oquab et al., 2023), which has learned without labels where an image's main object is."""
 
 import threading
-from typing import Any
 
-import timm
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from unspur.downloads import fetching
-from unspur.errors import InputError, first_line
+from unspur.models.encoders.dinov2 import dinov2_network
 
-NAME = "vit_small_patch14_dinov2.lvd142m"
 _PATCH = 14
 _PATCHES = 144
 
 
 class Dino:
     def __init__(self, device: torch.device) -> None:
-        try:
-            with torch.random.fork_rng(devices=[]), fetching(NAME):
-                network: Any = timm.create_model(NAME, pretrained=True, dynamic_img_size=True)
-        except InputError as error:
-            raise InputError("DINOv2 cannot be fetched, as the Hugging Face hub cannot be reached") from error
-        except Exception as error:  # the hub client raises many kinds
-            raise InputError(f"DINOv2 cannot be fetched ({first_line(error)})") from error
+        network = dinov2_network(dynamic_img_size=True)
         self._network = network.to(device).eval().requires_grad_(False)
         self._heard = heard = threading.local()
         network.blocks[-1].attn.qkv.register_forward_hook(lambda module, inputs, output: setattr(heard, "qkv", output))

@@ -31,6 +31,18 @@ class Head(NamedTuple):
         weight, bias = self.weight.flatten(0, -2).to(embeddings.device), self.bias.flatten().to(embeddings.device)
         return F.linear(embeddings, weight, bias).unflatten(1, self.bias.shape).movedim(0, -2)
 
+    def scaled(self, factors: Tensor | float) -> "Head":
+        """The factors have the dimensions of a stack, and may make one of a single head."""
+        factors = torch.as_tensor(factors)[..., None]
+        return Head(factors[..., None] * self.weight, factors * self.bias)
+
+    def plus(self, other: "Head") -> "Head":
+        return Head(self.weight + other.weight, self.bias + other.bias)
+
+    def at(self, index: Any) -> "Head":
+        """Part of a stack."""
+        return Head(self.weight[index], self.bias[index])
+
     def unscaled(self, mean: Tensor, scale: Tensor) -> "Head":
         """A head for (features - mean) / scale, as one for the features themselves."""
         weight = self.weight / scale

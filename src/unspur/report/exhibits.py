@@ -36,8 +36,7 @@ def changes(split: Split, before: Tensor, after: Tensor, old: Engine, new: Engin
         return Picture.of(old.pixels(source), f"{truth}{said}\n{source.name if isinstance(source, Path) else source}")
 
     rows = at_even_steps(fixed if len(fixed) >= _LOOKED else torch.arange(len(split)), _LOOKED)
-    images = old.load(split.sources, rows)
-    lit = [spotlit(images, _attention(engine, split, rows)) for engine in (old, new)]
+    lit = [spotlit(engine.load(split.sources, rows), _attention(engine, split, rows)) for engine in (old, new)]
     return Changes(
         looked=[
             (

@@ -8,6 +8,7 @@ from PIL import Image, ImageDraw
 from torch import Tensor
 from torchvision.transforms.functional import to_pil_image
 
+from unspur.dac.decomposers import OUTLINES
 from unspur.dac.readings import Masks
 from unspur.data.rows import Split
 from unspur.engine.runner import Engine
@@ -27,7 +28,12 @@ def save_readings(engine: Engine, train: Split, masks: Masks, folder: Path) -> N
         looked_at = decomposer.masks(rows, images).cpu()
         cores[f"--looks-at object, {decomposer.name} masks"] = looked_at
         cores[f"--looks-at shortcut, {decomposer.name} masks"] = ~looked_at
-    cores[f"What this run took for the object: {masks.decomposer.name} masks"] = masks.cores(rows, images).cpu()
+    used = masks.decomposer
+    if marker := masks.anchor or (used if used.name in OUTLINES else None):
+        finder = "your masks mark" if marker.name == "own" else "DINOv2 finds"
+        cores[f"What this run took for the object: what {finder}"] = marker.masks(rows, images).cpu()
+    if used is not marker:
+        cores[f"What the composites kept: {used.name} masks"] = masks.cores(rows, images).cpu()
     pixels = engine.load(train.sources, rows)
     _sheet({title: veiled(pixels, core) for title, core in cores.items()}).save(folder / FILE_NAME)
 

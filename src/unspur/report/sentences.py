@@ -8,12 +8,39 @@ if TYPE_CHECKING:
 CANDIDATES = {
     "dac": "Fitted on training images and composites",
     "dac+groups": "The same, with validation images",
+    "dac+detector": "DaC and a head that weighs the inferred groups alike, less what shortcut remains",
     "dfr": "Fitted on equally many validation images of each group",
     "ridge": "Fitted on all validation images, with the groups weighted equally",
     "evals": "Fitted on the easiest and the hardest validation images",
     "balanced": "The control",
     "original": "The starting model",
-    "fine-tuned": "The whole network, trained on composites",
+    "fine-tuned": "The whole network, trained further",
+}
+_KEPT_BECAUSE = {
+    "no shortcut found": (
+        "These images did not show a shortcut, which does not clear the model. Validation may share training's bias, "
+        "and a shortcut that no image contradicts, or one that lies on the object, cannot show."
+    ),
+    "no minority images": (
+        "The model's answer follows what lies outside the object. But no images were found in which that contradicts "
+        "the label, so it may be the class itself. Validation may well share training's bias."
+    ),
+    "too few minority images": (
+        "Validation may share training's bias: only {minority_images} of its images seem to go against it. They are "
+        "too few to prove a repair, and the other evidence did not settle it. That does not clear the model."
+    ),
+    "no gain": (
+        "No repair surely raised the worst group of validation. Either the model does not lean on these groups, or "
+        "its features show nothing better. A bias that validation shares with training would not show."
+    ),
+    "no teacher": (
+        "No teacher could label the photos, for the reason that the notes give, and the labelled images alone bore "
+        "out no repair. Validation may share training's bias."
+    ),
+    "nothing to learn": (
+        "The model agrees with the teacher on {student[agreement_before]:.0%} of the unlabelled photos, and no new "
+        "last layer surely did better without failing on validation."
+    ),
 }
 
 
@@ -26,19 +53,64 @@ def points(change: float) -> str:
 
 
 def conclusion(result: "RepairResult") -> str:
-    evidence = result.evidence
+    evidence, measured = result.evidence, result.measured
     if result.after.at_chance:
         return "Do not ship this model: it does no better than chance."
     if result.advice == "original kept":
         return "The original model is kept, since no repair was shown to beat it."
-    if evidence is None:
+    if measured is None:
+        if result.disagreement:
+            return "Unverified: the unlabelled photos have no labels yet, so nothing measured the gain on them."
         return "Unverified: too few held-out images have groups, so nothing measured whether the shortcut is gone."
-    change = f"from {percent(evidence.before.worst.accuracy)} to {percent(evidence.after.worst.accuracy)}"
+    if measured.on == "photos":
+        subject, change = "accuracy on photos like the unlabelled ones", f"by {100 * measured.gain.value:.1f} points"
+    elif evidence:
+        subject, change = "the worst group", _from_to(evidence.before.worst.accuracy, evidence.after.worst.accuracy)
+    else:
+        subject, change = "accuracy on the test images", _from_to(result.before.plain, result.after.plain)
     if result.outcome == "not improved":
-        return f"Do not ship this model. The repair did not beat the starting model: the worst group went {change}."
+        went = "changed" if measured.on == "photos" else "went"
+        return f"Do not ship this model. The repair did not beat the starting model: {subject} {went} {change}."
     if result.advice == "do not ship":
-        return f"Do not ship this model yet. The worst group rose {change}, but a gain of that size could be noise."
-    return f"The worst group rose {change}, which is more than noise explains."
+        return (
+            f"Do not ship this model yet. {subject.capitalize()} rose {change}, but a gain of that size could be noise."
+        )
+    return f"{subject.capitalize()} rose {change}, which is more than noise explains."
+
+
+def why_kept(result: "RepairResult") -> list[str]:
+    because = result.selection.get("kept_because")
+    return [_KEPT_BECAUSE[because].format_map(result.selection)] if because else []
+
+
+def teaching(result: "RepairResult") -> list[str]:
+    """What an encoder did, and what it changed on the unlabelled photos."""
+    said, teacher, student = [], result.selection.get("teacher"), result.selection.get("student")
+    if result.costs:
+        old, new = result.costs
+        said.append(
+            f"This is not a drop-in: {new.architecture} takes the place of {old.architecture}, with its own "
+            f"preprocessing. It has {new.megabytes:.0f} MB against {old.megabytes:.0f}, and takes "
+            f"{new.milliseconds:.1f} ms an image here against {old.milliseconds:.1f}."
+        )
+    if teacher:
+        names = f", and the class names make up {teacher['names_weight']:.0%} of its answer"
+        said.append(
+            f"A head on {teacher['encoder']} gets {percent(teacher['accuracy'])} on validation"
+            f"{names * (teacher['names_weight'] >= 0.005)}."
+            + (f" It labelled {student['photos']} of your photos." if student else "")
+        )
+    if found := result.disagreement:
+        said.append(
+            f"Old and new disagree on {found.count} of the {found.images} photos that were kept out of the fit."
+        )
+        if found.labelled:
+            said.append(f"You labelled {found.labelled} of those: {found.fixed} are fixed, and {found.broken} broken.")
+    return said
+
+
+def _from_to(before: float, after: float) -> str:
+    return f"from {percent(before)} to {percent(after)}"
 
 
 def sizes_of_change(result: "RepairResult") -> list[str]:
@@ -46,6 +118,8 @@ def sizes_of_change(result: "RepairResult") -> list[str]:
         return []
     gains = [("Average accuracy", result.reported.average_gain)]
     gains = [("Worst group", result.evidence.gain), *gains] if result.evidence else gains
+    if result.disagreement and result.disagreement.gain:
+        gains.insert(0, ("Accuracy on photos like the unlabelled ones", result.disagreement.gain))
     said = [
         f"{name}: {points(gain.value)} points (95% interval {points(gain.low)} to {points(gain.high)})."
         for name, gain in gains
@@ -70,9 +144,24 @@ def choice(result: "RepairResult") -> list[str]:
         reading = "" if best["decomposer"] in ("own", "foreground") else f", read as the {best['looks_at']}"
         share = "" if best["q"] is None else f", q {best['q']:g}"
         said.append(f"DaC's first head: {best['decomposer']} masks{reading}, alpha {best['alpha']:g}{share}.")
-    elif chosen := selection.get("network", {}).get("best") or (len(winners) == 1 and selection.get(winners[0])):
+    elif "student" not in winners and (
+        chosen := selection.get("network", {}).get("best") or (len(winners) == 1 and selection.get(winners[0]))
+    ):
         said.append(f"Chosen: {', '.join(f'{name} {value}' for name, value in chosen.items())}.")
-    return said
+    return said + own_masks(result)
+
+
+def own_masks(result: "RepairResult") -> list[str]:
+    """How the user's masks did beside the others."""
+    tried = result.selection.get("dac", {}).get("decomposers", {})
+    scores = {name: each["score"] for name, each in tried.items() if each["score"] is not None}
+    if "own" not in scores:
+        return []
+    own, best = scores.pop("own"), max(scores, key=scores.__getitem__, default=None)
+    said = f"With your masks, DaC's best head scored {percent(own)} on validation"
+    if best is None:
+        return [f"{said}."]
+    return [f"{said}, against {percent(scores[best])} with {best} masks. --set masks=own composes with yours alone."]
 
 
 def assumptions(result: "RepairResult") -> list[str]:
@@ -84,14 +173,9 @@ def assumptions(result: "RepairResult") -> list[str]:
         if not result.settings["looks_at"]:
             finder = {"own": "your masks mark", "foreground": "DINOv2 finds"}.get(dac["anchor"], "the model looks at")
             said.append(f"With no groups to go by, the object was assumed to be the core, and to be what {finder}.")
-        if dac["basis"] == "no shortcut found":
-            said.append("Nothing outside that core behaved like a shortcut.")
-        said.append("readings.png shows both readings of the masks, and --looks-at picks one.")
+        said.append("readings.png shows those masks, and both readings of the model's own; --looks-at picks one.")
     if result.validation.after.plain < result.validation.before.plain:
         said.append(
             "The plain average falls where the shortcut usually agrees with the label, as a repair gives up its help."
         )
-    said.append(
-        "To check the result, fill in the group column of to_tag.csv, and run again with --groups and that file."
-    )
     return said

@@ -25,6 +25,7 @@ _MOST_MASKS = 500
 
 @dataclass(frozen=True)
 class Workings:
+    decomposer: str
     examples: list[list[Picture]]
     """An image, its core, its partner, that one's core, and the composite."""
     curves: list[list[float]]
@@ -58,6 +59,7 @@ def workings(engine: Engine, train: Split, whole: Split, features: Features, mas
     candidates = masks_by_share(features.maps[rows[own]].to(engine.device), preprocessing.size, SHARES)
     curves = loss_curves(images[own], train.labels[rows[own]].to(engine.device), candidates, masks.predict)
     return Workings(
+        decomposer=masks.decomposer.name,
         examples=examples,
         curves=curves.tolist(),
         knees=knees(curves).tolist(),

@@ -9,9 +9,10 @@ from typing import Any
 
 import torch
 
-from unspur.data.rows import Data, Split
+from unspur.data.rows import Data, Row, Split
 from unspur.data.sample import sample_of
 from unspur.data.splits import Splits
+from unspur.data.unlabelled import Unlabelled
 from unspur.engine.runner import Engine
 from unspur.engine.shared import Shared
 from unspur.evaluation.groups import fully_tagged, groups_can_choose
@@ -19,6 +20,7 @@ from unspur.methods.erm import ErmSettings, plainly_trained
 from unspur.methods.network import Training
 from unspur.methods.task import Task
 from unspur.models.classifier import Classifier
+from unspur.models.encoders import Encoder
 from unspur.runs.recipe import Inputs, Job
 from unspur.tracker import Tracker
 
@@ -39,6 +41,8 @@ class Bench:
     methods: list[str]
     """Those that can run on this data."""
     device: torch.device
+    unlabelled: Unlabelled = field(default_factory=Unlabelled)
+    backbone: Encoder | None = None
     shared: Shared = field(default_factory=Shared)
 
     @property
@@ -69,7 +73,7 @@ class Bench:
 
     def key(self, job: Job) -> str:
         """A run's work is reused only while this stays the same."""
-        facts = [version("unspur"), self.fingerprint, self._origin(job), asdict(job)]
+        facts = [version("unspur"), self.fingerprint, self._origin(job), asdict(job), *self._additions(job).values()]
         return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:10]
 
     def fingerprints(self, job: Job) -> dict[str, str | None]:
@@ -79,7 +83,15 @@ class Bench:
             "model": self.model_fingerprint,
             "pretrained model": self._origin(job),
             "rows": self.fingerprint,
-        }
+        } | self._additions(job)
+
+    def _additions(self, job: Job) -> dict[str, str | None]:
+        """Labels for the unlabelled photos are not among these, since no model depends on them."""
+        found: dict[str, str | None] = {}
+        if self.unlabelled.held_out and job.declared.uses_unlabelled:
+            digests = json.dumps([list(self.unlabelled.fitted), list(self.unlabelled.held_out)])
+            found["set of unlabelled photos"] = hashlib.sha256(digests.encode()).hexdigest()
+        return found | ({"backbone": self.backbone.classifier.fingerprint(head=False)} if self.backbone else {})
 
     def _origin(self, job: Job) -> str | None:
         return self._pretrained_fingerprint if job.declared.restarts else None
@@ -91,13 +103,14 @@ class Bench:
     def task(self, job: Job, tracker: Tracker) -> Task[Any]:
         """A method is handed only the groups that it declares."""
         method, val = job.declared, self.splits.choosing
-        train = self.splits.train if method.trains_network else self.sample(job)
+        train = self.splits.train if method.trains_network and not method.composes else self.sample(job)
         if len(train) < len(self.splits.train):
             tracker.note(f"The last layer is fitted on a sample of {len(train)} training images, as more seldom help.")
         if method.train_groups == "unused" or not fully_tagged(train):
             train = train.without_groups()
         if method.val_groups == "unused":
             val = val.without_groups()
+        photos = [Row(source, train.classes[0], digest=digest) for digest, source in self.unlabelled.fitted.items()]
         return Task(
             engine=Engine(self.start, self.device, tracker),
             train=train,
@@ -108,8 +121,10 @@ class Bench:
             shared=self.shared,
             pretrained=self.pretrained,
             looks_at=job.looks_at,
-            fine_tunes=job.fine_tune,
+            fine_tunes=method.fine_tunes,
             low_precision=job.settings.get("low_precision", True),
+            unlabelled=Split.of(photos, train.classes) if photos and method.uses_unlabelled else None,
+            backbone=self.backbone,
         )
 
     def train_start(self, tracker: Tracker) -> Classifier:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from unspur.dac.readings import LooksAt, check_reading
-from unspur.data.layouts import DataLike, PathLike
+from unspur.data.layouts import DataLike, ImagesLike, PathLike
 from unspur.errors import InputError, listing
 from unspur.methods.presets import preset_named
 from unspur.methods.registry import METHODS, Method
@@ -17,7 +17,7 @@ from unspur.models import files
 from unspur.runs.descriptions import IN_MEMORY
 
 SettingsLike = Settings | Mapping[str, Any] | None
-_SOURCES = ("data", "model", "checkpoint", "groups", "pretrained")
+_SOURCES = ("data", "model", "checkpoint", "groups", "pretrained", "unlabelled", "labels", "backbone")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +33,9 @@ class Inputs:
     groups: PathLike | None = None
     preset: str | None = None
     pretrained: files.ModelLike | None = None
+    unlabelled: ImagesLike | None = None
+    labels: PathLike | None = None
+    backbone: files.ModelLike | None = None
     skip_unreadable: bool = False
     start_settings: Mapping[str, Any] = field(default_factory=dict)
     """ERM's, by which a hub model for other classes is first trained."""
@@ -59,7 +62,7 @@ class Job:
 
     @property
     def declared(self) -> Method:
-        return METHODS[self.method]
+        return METHODS["fine-tune" if self.fine_tune else self.method]
 
     @property
     def trials(self) -> list[Any]:
@@ -84,7 +87,7 @@ def plan(
     for option, given in {"--looks-at": looks_at, "--mask-column": (columns or {}).get("mask")}.items():
         if given and not any(METHODS[name].composes for name in methods):
             raise InputError(f"{listing(methods)} makes no composites, so leave out {option}.")
-    if fine_tune and list(methods) != ["auto"]:
+    if fine_tune and list(methods) not in (["auto"], ["fine-tune"]):
         raise InputError(f"--fine-tune goes with --method auto, and {listing(methods)} has no such stage.")
     own: dict[str, dict[str, Any]] = {name: {} for name in (*methods, "erm")}
     for key, value in sorted(_flattened(settings, methods).items(), key=lambda item: "." in item[0]):
@@ -99,6 +102,16 @@ def plan(
             own[each][name] = value
     published = getattr(preset_named(preset), "settings", {})
     return {name: _completed(name, {**METHODS[name].search, **published.get(name, {}), **own[name]}) for name in own}
+
+
+def check_inputs(inputs: Inputs, methods: Sequence[Method]) -> None:
+    """Stops at an input that none of the methods would use."""
+    if inputs.labels is not None and inputs.unlabelled is None:
+        raise InputError("--labels gives the classes of some --unlabelled photos; give those photos again too.")
+    if inputs.unlabelled is not None and not any(each.uses_unlabelled for each in methods):
+        raise InputError("Only auto and fine-tune learn from --unlabelled photos; use one of them, or leave it out.")
+    if inputs.backbone is not None and list(methods) != [METHODS["auto"]]:
+        raise InputError("--backbone stays frozen under a head of its own; leave out --method and --fine-tune.")
 
 
 def sets_start(settings: SettingsLike, methods: Sequence[str]) -> bool:
@@ -130,7 +143,7 @@ def _flattened(settings: SettingsLike, methods: Sequence[str]) -> dict[str, Any]
 
 
 def _used_by(method: str, fine_tune: bool) -> list[str]:
-    unused = METHODS[method].ignores + (() if fine_tune else ("fine_tune_epochs",))
+    unused = () if fine_tune else METHODS[method].ignores
     return [name for name in METHODS[method].settings.names() if name not in unused]
 
 
@@ -143,8 +156,10 @@ def _completed(method: str, values: Mapping[str, Any]) -> dict[str, Any]:
     return {name: each if len(each) > 1 else each[0] for name, each in tried.items()}
 
 
-def _reference(source: object) -> str | None:
+def _reference(source: object) -> Any:
     """A full path where there is one, so that the record can be used from any folder."""
+    if isinstance(source, list | tuple) and all(isinstance(each, str | os.PathLike) for each in source):
+        return list(map(_reference, source))
     if not isinstance(source, str | os.PathLike):
         return None if source is None else IN_MEMORY
     path = Path(source).expanduser()

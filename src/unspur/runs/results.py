@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from torch import Tensor, nn
 
@@ -19,6 +19,8 @@ from unspur.report.exhibits import Changes
 from unspur.report.frames import frame, scores_frame
 from unspur.report.pages import fragment
 from unspur.report.workings import Workings
+from unspur.runs.cost import Cost
+from unspur.runs.disagreement import Disagreement
 from unspur.runs.output import RESULTS, versions
 
 if TYPE_CHECKING:
@@ -28,6 +30,18 @@ FORMAT_VERSION = 1
 
 Outcome = Literal["improved", "not improved", "unverified", "original kept"]
 Advice = Literal["ship", "do not ship", "unverified", "original kept"]
+
+
+class Measured(NamedTuple):
+    on: Literal["groups", "photos", "test"]
+    gain: Gain
+
+
+class Step(NamedTuple):
+    sentence: str
+    """It leads up to the command."""
+    command: str
+    """Quoted for a POSIX shell. Words in capitals stand for what the user must fill in."""
 
 
 @dataclass(frozen=True)
@@ -155,6 +169,10 @@ class RepairResult(_WithModel):
     validation: Comparison
     """Nested cross-validation: each image is scored by a head that was chosen without it."""
     selection: dict[str, Any] = field(repr=False)
+    disagreement: Disagreement | None = None
+    costs: tuple[Cost, Cost] | None = None
+    """Before and after, where the architecture has changed."""
+    next_steps: list[Step] = field(default_factory=list, repr=False)
     changes: Changes | None = field(default=None, repr=False)
     workings: Workings | None = field(default=None, repr=False)
     masker: Masker | None = field(default=None, repr=False)
@@ -179,12 +197,23 @@ class RepairResult(_WithModel):
         )
 
     @property
+    def measured(self) -> Measured | None:
+        """What the advice rests on. Labels for the user's own photos overrule groups that leave it open or mislead."""
+        by_groups, on_photos = self.evidence and self.evidence.gain, self.disagreement and self.disagreement.gain
+        if on_photos and (not by_groups or by_groups.low <= 0 <= by_groups.high or on_photos.high < 0):
+            return Measured("photos", on_photos)
+        if by_groups:
+            return Measured("groups", by_groups)
+        # A fall proves nothing, since test images without groups may share the shortcut.
+        return Measured("test", self.test.average_gain) if self.test and self.test.average_gain.low > 0 else None
+
+    @property
     def outcome(self) -> Outcome:
         if self.selection["winners"] == [ORIGINAL]:
             return "original kept"
-        if self.evidence is None:
+        if self.measured is None:
             return "unverified"
-        return "improved" if self.evidence.gain.value > 0 and not self.after.at_chance else "not improved"
+        return "improved" if self.measured.gain.value > 0 and not self.after.at_chance else "not improved"
 
     @property
     def advice(self) -> Advice:
@@ -194,7 +223,11 @@ class RepairResult(_WithModel):
             return "do not ship"
         if outcome in ("original kept", "unverified"):
             return outcome
-        return "ship" if self.evidence and self.evidence.gain.low > 0 else "do not ship"
+        return "ship" if self.measured and self.measured.gain.low > 0 else "do not ship"
+
+    @property
+    def next_command(self) -> str | None:
+        return self.next_steps[0].command if self.next_steps else None
 
     def masks(self) -> MaskedImages:
         """Every training image with its core, by the masks that DaC chose. They are worked out on this call."""
@@ -219,7 +252,10 @@ class RepairResult(_WithModel):
         return vars(self) | {"masker": None}  # it holds a running backbone
 
     def to_dict(self) -> dict[str, Any]:
-        own = {"validation": self.validation.to_dict(), "selection": self.selection}
+        own: dict[str, Any] = {"validation": self.validation.to_dict(), "selection": self.selection}
+        own |= {"next_command": self.next_command, "next_steps": [step._asdict() for step in self.next_steps]}
+        own |= {"disagreement": self.disagreement.to_dict()} if self.disagreement else {}
+        own |= {"costs": dict(zip(("before", "after"), map(asdict, self.costs), strict=True))} if self.costs else {}
         return (
             {"command": "repair", "outcome": self.outcome, "advice": self.advice}
             | self.reported.to_dict()

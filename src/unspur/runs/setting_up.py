@@ -6,18 +6,23 @@ from pathlib import Path
 
 import torch
 
-from unspur.data.layouts import read_data
+from unspur.data.images import Source
+from unspur.data.layouts import read_data, read_images
 from unspur.data.masks import check_masks
 from unspur.data.rows import Data, Split
-from unspur.data.splits import divide
+from unspur.data.splits import Splits, divide
 from unspur.data.survey import survey, typical_size
 from unspur.data.tags import read_tags, with_tags
+from unspur.data.unlabelled import Unlabelled, prepare_unlabelled, read_labels
 from unspur.engine.devices import seeded
 from unspur.errors import InputError
 from unspur.evaluation.groups import groups_can_choose
 from unspur.methods.registry import METHODS
 from unspur.models import files
+from unspur.models.encoders import Encoder
+from unspur.models.encoders.registry import load_backbone
 from unspur.models.pretrained import pretrained_for
+from unspur.parallel import processes
 from unspur.runs.bench import Bench
 from unspur.runs.guessing import at_own_size, complete_preprocessing, with_preset
 from unspur.runs.matching import has_same_classes, match_classes, require_classes
@@ -42,6 +47,7 @@ def set_up(
         loaded, trains_first = _load_model(inputs, found, sets_start, tracker)
         start, found = (loaded.with_new_classes(found.classes), found) if trains_first else match_classes(loaded, found)
 
+        photos, labels = _read_unlabelled(inputs, start.names)
         found = survey(found, tracker, inputs.skip_unreadable)
         train_rows = found.part("train")
         check_masks(train_rows if any(METHODS[name].composes for name in methods) else [], tracker)
@@ -54,6 +60,11 @@ def set_up(
             tracker.note("Validation has too few images of the rarer groups to choose by, so groups are inferred.")
         size = typical_size([row.size for row in train_rows])
         start = complete_preprocessing(start, loaded, size, train_rows, device, tracker)
+        unlabelled = Unlabelled()
+        if photos:
+            fits = inputs.backbone is None
+            unlabelled = prepare_unlabelled(photos, labels, splits, tracker, fits=fits, skip=inputs.skip_unreadable)
+        backbone = None if inputs.backbone is None else _load_backbone(inputs.backbone, splits)
 
         pretrained = None
         if trains_first:
@@ -62,9 +73,26 @@ def set_up(
             pretrained = pretrained_for(start, inputs.pretrained, tracker)
             if pretrained.history.fitted.intersection(splits.val.digests + splits.test.digests):
                 raise InputError("The --pretrained model was fitted on validation or test images; name another.")
+    fingerprint = loaded.classifier.fingerprint()
     return Bench(
-        inputs, found, splits, start, trains_first, pretrained, loaded.classifier.fingerprint(), methods, device
+        inputs, found, splits, start, trains_first, pretrained, fingerprint, methods, device, unlabelled, backbone
     )
+
+
+def _read_unlabelled(inputs: Inputs, classes: Sequence[str]) -> tuple[list[Source], dict[str, int]]:
+    if inputs.unlabelled is None:
+        return [], {}
+    photos = read_images(
+        inputs.unlabelled, {role: name for role, name in (inputs.columns or {}).items() if role == "path"}
+    )
+    return photos, read_labels(Path(inputs.labels).expanduser(), photos, classes) if inputs.labels else {}
+
+
+def _load_backbone(model: files.ModelLike, splits: Splits) -> Encoder:
+    backbone = processes.together(lambda: load_backbone(model))
+    if backbone.classifier.history.fitted.intersection(splits.val.digests + splits.test.digests):
+        raise InputError("The --backbone model was fitted on validation or test images; name another.")
+    return backbone
 
 
 def _suited(methods: Sequence[str], train: Split, val: Split | None, insist: bool, tracker: Tracker) -> list[str]:

@@ -48,7 +48,8 @@ class Banks:
 
     def cheap(self, embed: Embed, race: Race) -> list[Bank]:
         """The user's own masks, the consensus ones, and the poster's unless the last block has too few cells."""
-        banks = self._build(embed, race, self._own_tiers, {self._own: ["object"]}, 1) if self._own else []
+        own = self._own if self._allows("own") else None
+        banks = self._build(embed, race, self._own_tiers, {own: ["object"]}, 1) if own else []
         if banks and not banks[0].working:
             self._engine.tracker.note("The masks are not used, as they are all empty or full.")
             self._own = None
@@ -61,31 +62,40 @@ class Banks:
         """The remaining masks, on fewer images with more partners each."""
         with self._engine.tracker.stage("masks"):
             decomposers: list[Decomposer] = [*self._per_image(embed)] if self._coarse else []
-            if self._task.settings.fine:
+            if self._task.settings.fine and self._allows("fine"):
                 decomposers.append(Fine(self._engine, self._task.mixed))
             readings = {each: self._readings(each) for each in decomposers}
-            if self._foreground:
+            if self._allows("foreground") and self._foreground:
                 readings[self._foreground] = ["object"]
         tiers = self._low_loss(self._everything, _COSTLY_THINNING)
         return self._build(embed, race, tiers, readings, _COSTLY_PARTNERS)
 
     def masks(self, variant: Variant, pairs: Tensor, embed: Embed) -> Masks:
         decomposer = self._used[variant.decomposer]
-        sample = self._shuffle(self._own_tiers) if decomposer is self._own else self._shuffled
+        sample = (
+            self._shuffle(self._own_tiers) if self._own in (decomposer, self.anchor) and self._own else self._shuffled
+        )
         attributions = [each for each in self._used.values() if isinstance(each, PerImage | Consensus)]
-        teacher = self._foreground if self._task.fine_tunes else None
-        return Masks(decomposer, variant.looks_at, self._predictor(embed), sample, pairs, attributions, teacher)
+        foreground = self._foreground if self._task.fine_tunes else None
+        anchor = self.anchor if self.anchor is not decomposer else None
+        predict = self._predictor(embed)
+        return Masks(decomposer, variant.looks_at, predict, sample, pairs, attributions, foreground, anchor)
 
     @cached_property
     def anchor(self) -> Decomposer | None:
         """What is known to mark the object, where neither groups nor the user say what the model looks at."""
         return None if self._task.grouped or self._task.looks_at else self._own or self._foreground
 
+    def _allows(self, kind: str) -> bool:
+        return kind in (self._task.settings.masks or [kind])
+
     def _predictor(self, embed: Embed) -> Predict:
         head = self._engine.classifier.head
         return lambda masked: head(embed(masked))
 
     def _per_image(self, embed: Embed) -> list[PerImage]:
+        if not self._allows("per-image"):
+            return []
         train, maps = self._task.train, self._task.train_features.maps
         paper = PerImage(lambda rows, images: maps[rows], train.labels, self._predictor(embed))
         if self._task.settings.own_knees:
@@ -137,7 +147,7 @@ class Banks:
 
     def _consensus(self) -> list[Consensus]:
         engine, shares = self._engine, self._task.settings.consensus_shares
-        if not shares:
+        if not (shares and self._allows("consensus")):
             return []
         sample = self._task.train.sources_of(self._shuffled[:_CONSENSUS_SAMPLE])
         mean_map = consensus_map(engine, sample, self._task.mixed)

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 import torch
 
 from unspur.dac.bank import Bank, Variant
-from unspur.evaluation.inference import Detection, detect
 from unspur.evaluation.selection import Choice, Selector
 from unspur.evaluation.validation import Validation
 from unspur.methods.dac.search import Candidate, Grid
@@ -14,16 +13,6 @@ from unspur.methods.task import Task
 
 _SMALL_GAP, _GAP_ERRORS = 0.06, 3
 _OUTLINE_BONUS = 0.05
-
-
-def find_shortcut(grid: Grid, banks: list[Bank], rounds: Iterator[list[Bank]]) -> Detection:
-    """Look for the shortcut outside the cores. If that fails, add the costly banks to `banks` and look again."""
-    detectors = grid.detectors(banks)
-    if not detect(detectors, grid.task.classes).found:
-        more = next(rounds, [])
-        banks += more
-        detectors |= grid.detectors(more)
-    return detect(detectors, grid.task.classes)
 
 
 def choose(

@@ -6,12 +6,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
 
 from unspur.dac.bank import Bank, Variant
 from unspur.dac.readings import LooksAt
 from unspur.evaluation.selection import Choice, stack
-from unspur.linear import margins
 from unspur.methods.dac.loss import dac_terms, shortcut_terms
 from unspur.methods.task import Task
 from unspur.models.heads import Head
@@ -61,16 +59,15 @@ class Grid:
         views = len(self.task.validation.views)
         return Choice(stack([Head(*(part.mean(0) for part in stack(means)))] * views), [keys] * views)
 
-    def detectors(self, banks: Sequence[Bank]) -> dict[Variant, Tensor]:
-        """For each variant, how far what lies outside the core points to each validation image's own class."""
+    def detectors(self, banks: Sequence[Bank]) -> dict[Variant, Head]:
+        """For each variant, a head that names the class to which whatever lies outside the core points."""
         task = self.task
-        found: dict[Variant, Tensor] = {}
+        found: dict[Variant, Head] = {}
         for bank in filter(lambda bank: bank.working, banks):
             terms = shortcut_terms(task.train_features.embeddings, task.train.labels, bank)
             *_, heads = task.fit_heads(terms, task.settings.epochs)
-            each = margins(heads(task.val_features.embeddings)[:, 0], task.val.labels)
             for index in bank.working:
                 # A detector would firmly contradict every image of a class that it was never shown.
                 if len(task.train.labels[bank.rows[bank.usable[index]]].unique()) == task.classes:
-                    found[bank.variants[index]] = each[index]
+                    found[bank.variants[index]] = Head(heads.weight[index, 0], heads.bias[index, 0])
         return found

@@ -1,7 +1,7 @@
 """What a user may change about DaC."""
 
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -17,6 +17,8 @@ class DacSettings(Settings):
     epochs: Count = 12
     consensus_shares: AnyNumberOf[Annotated[float, Field(gt=0, lt=1)]] = (0.6, 0.8)
     """Shares of the image that the consensus masks hide. Empty leaves them out."""
+    masks: AnyNumberOf[Literal["own", "foreground", "per-image", "consensus", "fine"]] = ()
+    """Compose with these kinds of mask alone. Empty lets validation choose among all."""
     fine: bool = True
     """Try each image's own map at stride 8, where the cheaper masks fall short."""
     foreground: bool = True

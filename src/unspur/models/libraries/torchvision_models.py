@@ -4,13 +4,14 @@ import math
 import warnings
 from collections.abc import Iterator
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import nn
 from torchvision import models
 
-from unspur.downloads import giving_up
+from unspur.downloads import downloads_are_off, giving_up
 from unspur.errors import InputError, first_line, listing
 from unspur.models.libraries import Opened
 from unspur.models.preprocessing import Preprocessing
@@ -30,6 +31,11 @@ def owns(network: nn.Module) -> bool:
 def pretrained(name: str) -> Opened:
     """`name` may choose the weights, as in resnet50.IMAGENET1K_V1."""
     architecture, weights = name.partition(".")[0], _weights(name, "DEFAULT")
+    if downloads_are_off() and not Path(torch.hub.get_dir(), "checkpoints", Path(weights.url).name).exists():
+        raise InputError(
+            f"torchvision's weights for {name} are not on this machine, and HF_HUB_OFFLINE turns downloads off; "
+            "unset it, or give a local model."
+        )
     try:
         with giving_up():
             network = models.get_model(architecture, weights=weights, progress=False)
