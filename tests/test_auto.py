@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from conftest import COLOURS, unavailable, write_table
+from conftest import COLOURS, draw, unavailable, write_table
 from PIL import Image
 from safetensors.torch import load_file
 
@@ -87,6 +87,40 @@ def test_without_groups_they_are_inferred_and_the_user_gets_ways_to_check(skewed
     assert "the groups of 40 images" in again.labels_used["selection"]
     assert unspur.evaluate(table, again.out).scores.worst.accuracy > 0.7
     assert not (again.out / "to_tag.csv").exists()
+
+
+def test_a_few_minority_images_in_validation_do_not_stop_a_repair(rows, lower_half, start, tmp_path):
+    random, minority = np.random.default_rng(3), []
+    for index in range(18):
+        draw(index % 3, list(COLOURS)[(index + 1 + index // 3 % 2) % 3], random).save(tmp_path / f"{index}.png")
+        minority.append(rows[index] | {"path": tmp_path / f"{index}.png"})
+    val = [row for index, row in enumerate(rows[360:540]) if index // 3 % 3 == 0 or index < 6]
+    untagged = [row | {"group": "", "mask": lower_half} for row in rows[:360] + minority + val]
+    result = unspur.repair(write_table(tmp_path / "t.csv", untagged + rows[540:], COLUMNS), start, tmp_path / "out")
+    assert (result.selection["minority_images"], result.selection["winners"]) == (3, ["dac+detector"])
+    assert result.selection["confidence"] < 0.85
+    assert result.after.worst.accuracy > 0.7
+
+
+def test_a_declined_repair_says_why_and_what_to_run(rows, start, command, tmp_path):
+    val = [row for index, row in enumerate(rows[360:540]) if index // 3 % 3 == 0]
+    table = write_table(tmp_path / "t.csv", [row | {"group": ""} for row in rows[:360] + val])
+    status, out, _ = command("repair", table, "--model", start, "--out", tmp_path / "out", "--set", "foreground=false")
+    assert status == 0
+    assert "does not clear the model" in out
+    assert "Validation may share training's bias" in out
+    assert f"unspur repair {table} --model {start} --set foreground=False --unlabelled PHOTOS --out" in out
+    assert "--unlabelled PHOTOS" in (tmp_path / "out/report.html").read_text("utf-8")
+
+
+def test_own_masks_get_a_score_and_can_be_forced(rows, start, lower_half, tmp_path):
+    table = write_table(tmp_path / "t.csv", [row | {"mask": lower_half} for row in rows], COLUMNS)
+    result = unspur.repair(table, start, tmp_path / "out", method="dac", settings={"masks": "own"})
+    assert list(result.selection["dac"]["decomposers"]) == ["own"]
+    assert result.selection["dac"]["decomposers"]["own"]["score"] > 0.6
+    assert "With your masks, DaC&#39;s best head scored" in (result.out / "report.html").read_text("utf-8")
+    with pytest.raises(InputError, match="masks=own needs"):
+        unspur.repair(write_table(tmp_path / "u.csv", rows), start, tmp_path / "none", settings={"masks": "own"})
 
 
 def csv_rows(path):

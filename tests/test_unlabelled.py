@@ -3,10 +3,12 @@
 import csv
 import json
 import pickle
+import re
 import shlex
 import shutil
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import onnxruntime
@@ -23,6 +25,9 @@ from unspur.models import files
 from unspur.models.encoders import Encoder
 from unspur.models.encoders.registry import ENCODERS
 from unspur.models.encoders.siglip import siglip
+from unspur.runs.recipe import Inputs
+from unspur.runs.setting_up import set_up
+from unspur.tracker import Tracker
 
 QUICK = {"foreground": False, "fine": False, "low_precision": False, "alphas": (1, 8), "shares": 0.8, "epochs": 6}
 
@@ -112,6 +117,50 @@ def test_the_printed_command_turns_unverified_into_a_measured_gain(taught, table
     assert "Accuracy on photos like the unlabelled ones rose" in out
 
 
+def test_labels_that_are_no_random_sample_measure_nothing(taught, tmp_path):
+    filled = [row | {"label": class_of(row["path"])} for row in asked(taught)[3::3]]
+    result = unspur.rerun(
+        taught.out, tmp_path / "out", labels=write_table(tmp_path / "t.csv", filled, ("path", "label"))
+    )
+    assert (result.advice, result.disagreement.gain) == ("unverified", None)
+    assert [row["label"] for row in asked(result)[3::3]] == [row["label"] for row in filled]
+
+
+def test_photos_of_a_scored_id_or_on_the_models_record_are_not_held_out(rows, taught, field, tmp_path):
+    columns, photos = ("path", "label", "split", "patient"), sorted(field.iterdir())
+    table = write_table(
+        tmp_path / "t.csv", [row | {"patient": row["split"]} for row in rows[:360] + rows[540:]], columns
+    )
+    table.write_text(table.read_text().replace(",test,", ",val,"))
+    listed = [{"path": path, "patient": "test" if at < 30 else at} for at, path in enumerate(photos)]
+    unlabelled = write_table(tmp_path / "u.csv", listed, ("path", "patient"))
+    inputs = Inputs(data=table, model=taught.out, columns={"id": "patient"}, unlabelled=unlabelled)
+    bench = set_up(inputs, ["auto"], torch.device("cpu"), Tracker(), insist=True, sets_start=False)
+    assert {*bench.unlabelled.fitted.values(), *bench.unlabelled.held_out.values()} == set(photos[30:])
+    assert bench.unlabelled.held_out
+    assert bench.start.history.met.isdisjoint(bench.unlabelled.held_out)
+
+
+def test_the_quickstart_takes_class_folders_to_a_better_model(
+    rows, table, pretrained, field, command, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(field, "field")
+    for row in rows[:360]:
+        Path("photos", row["label"]).mkdir(parents=True, exist_ok=True)
+        shutil.copy(row["path"], Path("photos", row["label"]))
+    page = (Path(__file__).parent.parent / "docs/quickstart.md").read_text("utf-8")
+    for line in "".join(re.findall("```bash\n(.*?)```", page, re.DOTALL)).splitlines():
+        if "--labels" in line:
+            filled = [row | {"label": class_of(row["path"])} for row in asked(SimpleNamespace(out=Path("repaired")))]
+            write_table(Path("repaired/to_label.csv"), filled, ("path", "label"))
+        tiny = f"{shlex.quote(str(pretrained))} --epochs 3 --learning-rate 0.002"
+        status, out, errors = command(*shlex.split(line.replace("resnet18.tv_in1k", tiny))[1:])
+        assert status == 0, errors
+    assert "more than noise explains" in out
+    assert accuracy(table, "measured") > accuracy(table, "start") + 0.2
+
+
 def test_labels_that_side_with_the_old_model_advise_against_shipping(taught):
     found = replace(taught.disagreement, labelled=12, fixed=1, broken=10)
     assert replace(taught, disagreement=found).advice == "do not ship"
@@ -137,11 +186,12 @@ def test_copies_of_scored_images_are_left_out(rows, biased, start, field, tmp_pa
 def test_fine_tuning_learns_from_the_photos_without_groups(biased, table, start, field, tmp_path):
     settings = QUICK | {"fine_tune_epochs": 4}
     result = unspur.compare(
-        biased, start, tmp_path, methods=["fine-tune"], seeds=1, unlabelled=field, settings=settings
+        biased, start, tmp_path, methods=["fine-tune", "balanced"], seeds=1, unlabelled=field, settings=settings
     )
     model = result.any_run.folder / "model"
     assert weights_of(model, head=False) != weights_of(start, head=False)
     assert accuracy(table, model) > 0.9
+    assert unspur.rerun(result.rows[1].runs[0].folder, tmp_path / "again").disagreement is None
 
 
 def test_a_teacher_that_is_worse_than_the_model_is_not_used(biased, start, field, tmp_path, teacher, monkeypatch):

@@ -23,6 +23,13 @@ def command_line(command: str, data: str, options: Mapping[str, Any]) -> str:
     return shlex.join(words)
 
 
+def reading_options(model: object, arguments: Mapping[str, Any], columns: Mapping[str, str] | None) -> dict[str, Any]:
+    """Of a function's arguments, those that say how to read the data and the model, which every command takes."""
+    names = ("checkpoint", "classes", "image_size", "mean", "std", "skip_unreadable")
+    options = {"model": as_argument(model, "MODEL")} | {name: arguments[name] for name in names}
+    return options | {f"{role}_column": name for role, name in (columns or {}).items()}
+
+
 def as_argument(source: object, stand_in: str) -> str:
     """A path or a name, or the stand-in for what was given in memory."""
     if not isinstance(source, str | os.PathLike):

@@ -84,7 +84,7 @@ def audit(
             findings = examine(Engine(classifier, where, tracker), rows, train, tags, looks_at, generator)
         val, test = ([row for row in rows if (row.split == "test") == is_test] for is_test in (False, True))
         shared = {"checkpoint": checkpoint, "classes": classes, "image_size": image_size, "mean": mean, "std": std}
-        shared |= {"skip_unreadable": skip_unreadable or None}
+        shared |= {"skip_unreadable": skip_unreadable}
         result = AuditResult(
             out=folder,
             findings=findings,

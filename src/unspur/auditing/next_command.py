@@ -6,7 +6,7 @@ from typing import Any
 
 from unspur.auditing.findings import Findings
 from unspur.auditing.wording import needs_images
-from unspur.command_line import as_argument, beside, command_line
+from unspur.command_line import as_argument, beside, command_line, reading_options
 
 
 def next_command(
@@ -21,11 +21,7 @@ def next_command(
     looks_at: str | None,
 ) -> str:
     """`shared` holds the options that every command takes, by their names in Python."""
-    options = (
-        {"model": as_argument(model, "MODEL")}
-        | dict(shared)
-        | {f"{role}_column": name for role, name in columns.items()}
-    )
+    options = reading_options(model, shared, columns)
     if needs_images(findings):
         command = "audit"
         options |= {"attributes": attributes or None, "looks_at": looks_at, "out": beside(out, "again")}

@@ -14,6 +14,7 @@ from unspur.tracker import Tracker
 THUMBNAIL_SIDE = 16
 # The root mean square difference of two thumbnails, over their own spread. Resizing and JPEG stay well below it.
 MAX_DIFFERENCE = 0.08
+MAX_PIXEL_DIFFERENCE = 16  # of 255: frames of a fixed camera differ little on the whole, but much in one place
 _BATCH = 1024
 
 
@@ -35,5 +36,8 @@ def are_copies(candidates: Tensor, originals: Tensor) -> Tensor:
     images = candidates.float()
     limits = MAX_DIFFERENCE * (images - images.mean(1, keepdim=True)).norm(dim=1, keepdim=True)
     for batch in originals.split(_BATCH):
-        found |= (torch.cdist(images - 128, batch.float() - 128) <= limits).any(1)
+        alike = torch.cdist(images - 128, batch.float() - 128) <= limits
+        rows, columns = alike.any(1), alike.any(0)
+        worst = torch.cdist(images[rows], batch[columns].float(), torch.inf)
+        found[rows] |= (alike[rows][:, columns] & (worst <= MAX_PIXEL_DIFFERENCE)).any(1)
     return found

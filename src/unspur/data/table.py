@@ -82,6 +82,13 @@ def read_paths(path: Path, columns: Mapping[str, str], layout: Layout = OWN) -> 
     return [table.image(line, cells) for line, cells in table.records]
 
 
+def read_ids(path: Path, columns: Mapping[str, str]) -> dict[Path, str]:
+    """Of the images that have one. The table need not have that column."""
+    layout = Layout({"path": columns.get("path", "path"), "id": columns["id"]}, {})
+    table = _open(path, {}, ("path",), layout)
+    return {table.image(line, cells): clean_name(cells["id"]) for line, cells in table.records if cells.get("id")}
+
+
 def read_column(path: Path, role: str) -> list[tuple[Path, str]]:
     """The images of a table that a user has filled in, with their `group` or `label`. Blank cells are passed over."""
     if not path.is_file():

@@ -1,7 +1,7 @@
 """The table of images that are worth tagging with a group: written for the user, and read back once filled in."""
 
 import csv
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence, Set
 from pathlib import Path
 
 import torch
@@ -32,18 +32,26 @@ def worth_tagging(labels: Tensor, rarity: Tensor) -> Tensor:
 
 
 def write_tag_table(val: Split, rarity: Tensor, folder: Path) -> None:
-    with (folder / FILE_NAME).open("w", encoding="utf-8-sig", newline="") as file:
-        writer = csv.writer(file)
-        writer.writerow(["path", "label", "group"])
-        for row in worth_tagging(val.labels, rarity).tolist():
-            label, group = val.classes[val.labels[row]], val.group_of(row) or ""
-            writer.writerow([key_of(val.sources[row]), as_text(label), as_text(group)])
+    rows = worth_tagging(val.labels, rarity).tolist()
+    lines = [(key_of(val.sources[row]), val.classes[val.labels[row]], val.group_of(row) or "") for row in rows]
+    write_to_fill(folder / FILE_NAME, ("path", "label", "group"), lines)
+
+
+def write_to_fill(path: Path, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    """A table for a spreadsheet, whose rows start with an image's key."""
+    with path.open("w", encoding="utf-8-sig", errors="replace", newline="") as file:
+        csv.writer(file).writerows([header, *((key, *map(as_text, cells)) for key, *cells in rows)])
+
+
+def read_filled(path: Path, role: str, known: Set[str]) -> list[tuple[str, str]]:
+    """The key and the cell of each row that the user has filled in. A Dataset's `known` keys are no paths."""
+    return [(image.name if image.name in known else key_of(image), cell) for image, cell in read_column(path, role)]
 
 
 def read_tags(path: Path, data: Data) -> dict[str, str]:
     """Each tagged image's group. Stops if the table has no tags, or names images that are not in the data."""
     known = {key_of(row.source) for row in data.rows}
-    tags = {image.name if image.name in known else key_of(image): group for image, group in read_column(path, "group")}
+    tags = dict(read_filled(path, "group", known))
     if strangers := [name for name in tags if name not in known]:
         raise InputError(f"{path} tags images that are not in the data: {listing(strangers, 3)}.")
     return tags

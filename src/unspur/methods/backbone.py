@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from unspur.methods.task import TRAINING, VALIDATION, Fit, Repair, Task
-from unspur.methods.teacher import fit_teacher
+from unspur.methods.task import Fit, Repair, Task
+from unspur.methods.teacher import fit_teacher, teacher_labels
 from unspur.models.encoders import Encoder
 
 RULE = "the encoder that was asked for, under a head for which every known group weighs the same"
@@ -23,7 +23,7 @@ def on_backbone(task: Task, first: Fit, encoder: Encoder) -> Repair:
         rule=RULE,
         record={key: first.record[key] for key in first.record.keys() & {"dac", "intervention"}}
         | {"teacher": teacher.to_dict()},
-        fitted_on=TRAINING | (VALIDATION if task.grouped else {"validation classes"}),
+        fitted_on=teacher_labels(task),
         masks=first.masks,
         rarity=first.rarity,
     )

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -14,8 +15,8 @@ from unspur.evaluation.selection import at_unit_margin
 from unspur.evaluation.validation import FOLDS, OUTER, Validation, stratified_folds
 from unspur.methods.heads import Term
 from unspur.methods.mirroring import flips_are_harmless
-from unspur.methods.task import TRAINING, VALIDATION, Fit, Task
-from unspur.methods.teacher import Teacher, embed, known_cells
+from unspur.methods.task import Fit, Task
+from unspur.methods.teacher import Teacher, embed, known_cells, teacher_labels
 from unspur.models.heads import Head
 
 RULE = "the head that agrees most with the teacher on unlabelled photos that it was not fitted on"
@@ -88,10 +89,15 @@ def distil(task: Task, first: Fit, teacher: Teacher, pseudo: PseudoLabels) -> Fi
         validation=validation,
         winners=["student"] + first.winners * bool(best < 1),
         rule=RULE,
-        record=record,
-        fitted_on=TRAINING | (VALIDATION if task.grouped else {"validation classes"}) | {"unlabelled photos"},
+        record=without_contest(record),
+        fitted_on=teacher_labels(task) | {"unlabelled photos"},
         kept_because=None,
     )
+
+
+def without_contest(record: dict[str, Any]) -> dict[str, Any]:
+    """Less the scores of the last-layer methods, where something has won that was not scored beside them."""
+    return {key: value for key, value in record.items() if key != "cross_validated"}
 
 
 def holds_up(validation: Validation, challenger: Tensor, holder: Tensor) -> bool:

@@ -13,13 +13,13 @@ from unspur.evaluation.validation import OUTER, Validation
 from unspur.methods.auto import taught
 from unspur.methods.dac.settings import DacSettings
 from unspur.methods.dfr import DfrSettings, dfr
-from unspur.methods.distillation import holds_up
+from unspur.methods.distillation import holds_up, without_contest
 from unspur.methods.fine_tune_objective import train_network
 from unspur.methods.last_layer import ENOUGH_MINORITY, last_layer
 from unspur.methods.network import DivergedError
 from unspur.methods.ridge import ridge
 from unspur.methods.task import TRAINING, VALIDATION, Fit, Repair, Task
-from unspur.methods.teacher import TRAINING_IMAGES, best_teacher, known_cells
+from unspur.methods.teacher import TRAINING_IMAGES, best_teacher, known_cells, teacher_labels
 
 _TEACHER_IMAGES = 2000  # without unlabelled photos, training images are all that a teacher can teach on
 _KEPT_WITHOUT_PROOF = 0.9  # of the lead over chance: composites cost far more where the scene is the class
@@ -49,9 +49,7 @@ def fine_tune(task: Task[DacSettings]) -> Repair:
         cells = known_cells(task, first)[1]
         validation = replace(first.validation, embeddings=second.val_features.embeddings, cells=cells)
         # Heads that are fitted on validation would forget the unlabelled photos.
-        if not pseudo and (
-            validation.minority.sum() >= ENOUGH_MINORITY or (task.grouped and not validation.minority.any())
-        ):
+        if not pseudo and (task.grouped or validation.minority.sum() >= ENOUGH_MINORITY):
             fit, wins, sure = _by_contest(second, first, validation, held)
         else:
             (fit, wins), sure = _unless_refuted(second, first, validation, held, is_known or bool(pseudo)), None
@@ -60,15 +58,15 @@ def fine_tune(task: Task[DacSettings]) -> Repair:
     cross_validated = logits.where(wins[1 + validation.folds, None], held)
     record = first.record | ({"teacher": teacher.to_dict()} if teacher else {})
     record["fine_tuning"] = {"kept": bool(wins[0]), "confidence": sure, "masks": masks and masks.decomposer.name}
-    if "cross_validated" in record and torch.equal(cells, first.validation.cells):
+    if sure is not None:
         record["cross_validated"] = record["cross_validated"] | {"fine-tuned": validation.summary(logits)}
+    elif wins[0]:
+        record = without_contest(record)
     if not wins[0]:
         tracker.note("Fine-tuning did no better on validation, so the backbone is left as it was.")
         kept = replace(first, record=record).applied(task)
         return kept if first.keeps_original else replace(kept, held_out=cross_validated)
-    fitted_on = (
-        fit.fitted_on | ({"validation classes"} if teacher else set()) | ({"unlabelled photos"} if pseudo else set())
-    )
+    fitted_on = fit.fitted_on.union(teacher_labels(task) if teacher else (), ["unlabelled photos"] if pseudo else ())
     made = replace(fit, record=record, fitted_on=fitted_on, kept_because=None).applied(second)
     return replace(made, held_out=cross_validated, same_backbone=False)
 
@@ -98,12 +96,12 @@ def _by_contest(second: Task, first: Fit, validation: Validation, held: Tensor) 
 def _unless_refuted(
     second: Task, first: Fit, validation: Validation, held: Tensor, has_grounds: bool
 ) -> tuple[Fit, Tensor]:
-    """Validation has too few minority images to show a gain, so the tuned network need only hold up on it."""
+    """Validation lacks the images on which a gain would show, so the tuned network need only hold up on it."""
     head = second.engine.classifier.head
     logits = head(validation.embeddings)
     wins = holds_up(validation, logits, held) and (
         has_grounds or bool(keeps_accuracy(validation, logits, held, validation.views[0], _KEPT_WITHOUT_PROOF))
     )
-    rule = "the fine-tuned network, which held up on validation, though that has too few minority images to show a gain"
+    rule = "the fine-tuned network, since it held up on validation"
     fit = replace(first, heads=stack([head] * OUTER), validation=validation, winners=["fine-tuned"], rule=rule)
     return replace(fit, fitted_on=TRAINING), torch.full((OUTER,), wins)

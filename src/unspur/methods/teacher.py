@@ -20,7 +20,7 @@ from unspur.evaluation.inference import complete_groups
 from unspur.evaluation.selection import at_unit_margin
 from unspur.evaluation.validation import OUTER, Validation
 from unspur.methods.heads import Term
-from unspur.methods.task import Fit, Task
+from unspur.methods.task import TRAINING, VALIDATION, Fit, Task
 from unspur.models.encoders import Encoder
 from unspur.models.encoders.registry import ENCODERS
 from unspur.models.heads import Head
@@ -81,7 +81,7 @@ def best_teacher(task: Task, first: Fit, training_images: int = TRAINING_IMAGES)
         if behind := [float(-lead) for lead, error in leads if lead < -error]:
             tracker.note(
                 f"{teacher.encoder.name} is not used as a teacher, since on validation it is {100 * max(behind):.1f} "
-                "points less accurate than your model."
+                "points less accurate than your own network."
             )
         elif best is None or torch.gt(*teacher.lead_over(best.hits)):
             best = teacher
@@ -138,6 +138,11 @@ def with_names(heads: Head, names: Head, validation: Validation) -> tuple[Head, 
         if lead >= -2 * error:
             return mixed, weight
     return heads, 0.0
+
+
+def teacher_labels(task: Task) -> frozenset[str]:
+    """Those that a teacher's head is fitted on."""
+    return TRAINING | (VALIDATION if task.grouped else {"validation classes"})
 
 
 def known_cells(task: Task, first: Fit) -> tuple[Tensor, Tensor]:

@@ -59,8 +59,8 @@ def conclusion(result: "RepairResult") -> str:
     if result.advice == "original kept":
         return "The original model is kept, since no repair was shown to beat it."
     if measured is None:
-        if result.disagreement:
-            return "Unverified: the unlabelled photos have no labels yet, so nothing measured the gain on them."
+        if result.disagreement and result.disagreement.count:
+            return "Unverified: nothing has measured the gain yet. Labels for a few of the unlabelled photos would."
         return "Unverified: too few held-out images have groups, so nothing measured whether the shortcut is gone."
     if measured.on == "photos":
         subject, change = "accuracy on photos like the unlabelled ones", f"by {100 * measured.gain.value:.1f} points"

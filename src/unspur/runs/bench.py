@@ -88,7 +88,7 @@ class Bench:
     def _additions(self, job: Job) -> dict[str, str | None]:
         """Labels for the unlabelled photos are not among these, since no model depends on them."""
         found: dict[str, str | None] = {}
-        if self.unlabelled.held_out and job.declared.uses_unlabelled:
+        if self.inputs.unlabelled is not None and job.declared.uses_unlabelled:
             digests = json.dumps([list(self.unlabelled.fitted), list(self.unlabelled.held_out)])
             found["set of unlabelled photos"] = hashlib.sha256(digests.encode()).hexdigest()
         return found | ({"backbone": self.backbone.classifier.fingerprint(head=False)} if self.backbone else {})

@@ -12,6 +12,7 @@ from unspur.evaluation.gain import Gain
 from unspur.report.pictures import Picture
 
 _MAX_ASKED, _SHOWN = 100, 16
+_MIN_FILLED = 0.8
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,15 @@ def disagreement(photos: Unlabelled, old: Engine, new: Engine) -> Disagreement:
     labels = {row: photos.labels[digests[row]] for row in rows if digests[row] in photos.labels}
     if unused := len(photos.labels.keys() - photos.held_out.keys()):
         old.tracker.note(f"{unused} labels are not used, as only photos that were kept out of the fit can measure it.")
+    # The rows are in a random order. Labels with many gaps were picked in another way, as by another repair's table.
+    if labels and len(labels) < _MIN_FILLED * (rows.index(max(labels)) + 1):
+        old.tracker.note(
+            "The labels are not used, as they are no random sample of this repair's disagreements; fill in its own "
+            "to_label.csv from the top, with few gaps."
+        )
+        counted = {}
+    else:
+        counted = labels
 
     def picture(row: int) -> Picture:
         source = sources[row]
@@ -54,9 +64,9 @@ def disagreement(photos: Unlabelled, old: Engine, new: Engine) -> Disagreement:
     return Disagreement(
         images=len(sources),
         count=len(rows),
-        labelled=len(labels),
-        fixed=sum(after[row] == label for row, label in labels.items()),
-        broken=sum(before[row] == label for row, label in labels.items()),
+        labelled=len(counted),
+        fixed=sum(after[row] == label for row, label in counted.items()),
+        broken=sum(before[row] == label for row, label in counted.items()),
         to_label=[(key_of(sources[row]), names[labels[row]] if row in labels else "") for row in rows[:_MAX_ASKED]],
         pictures=list(map(picture, rows[:_SHOWN])),
     )

@@ -1,91 +1,100 @@
 """The commands to run after a repair that was declined, fell short or went unmeasured."""
 
 import os
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 from typing import Any
 
-from unspur.command_line import as_argument, beside, command_line
+from unspur.command_line import as_argument, beside, command_line, reading_options
 from unspur.data import tags, unlabelled
 from unspur.methods.dac.settings import DacSettings
-from unspur.runs.recipe import Inputs, Job
+from unspur.runs.recipe import Inputs, Job, plan
 from unspur.runs.results import RepairResult, Step
 
-_MAX_STEPS = 3
+Changes = dict[str, Any]
 
 
 def next_steps(result: RepairResult, inputs: Inputs, job: Job) -> list[Step]:
     """The most promising first. There is always one, unless the advice is to ship."""
     if result.advice == "ship":
         return []
-    data, shared, own = as_argument(inputs.data, "DATA"), _shared_options(inputs), _repair_options(inputs, job)
-
-    def again(sentence: str, suffix: str, **changes: Any) -> Step:
-        options = shared | own | changes | {"out": beside(result.out, suffix)}
-        return Step(sentence, command_line("repair", data, options))
-
+    data, reading = as_argument(inputs.data, "DATA"), reading_options(inputs.model, vars(inputs), inputs.columns)
+    options = reading | _repair_options(inputs, job, result.settings["trained_first"])
     steps = []
     if result.after.at_chance:
         sentence = "Check the weights, --classes, --image-size, --mean and --std, and score the starting model:"
-        steps.append(Step(sentence, command_line("evaluate", data, shared | {"mask_column": None})))
-    if (measured := result.disagreement) and measured.labelled < len(measured.to_label):
-        table = result.out / unlabelled.FILE_NAME
-        sentence = f"To measure the gain, fill in the label column of {table}, and run:"
-        steps.append(again(sentence, "measured", labels=as_argument(table, "")))
-    if result.advice != "unverified":
-        if result.advice == "original kept" and result.selection.get("intervention", {}).get("verdict") == "shortcut":
-            sentence = "If it is the object that decides the class, this repairs the model without waiting for proof:"
-            steps.append(again(sentence, "dac", method="dac", fine_tune=None, unlabelled=None, labels=None))
-        if not job.declared.uses_unlabelled:
-            sentence = "The default method tries several repairs, and keeps the best:"
-            steps.append(again(sentence, "auto", method=None, pretrained=None))
-        else:
-            steps += [again(sentence, suffix, **changes) for sentence, suffix, changes in _stronger(inputs, job)]
-    steps = steps[: _MAX_STEPS - 1]
+        steps.append(Step(sentence, command_line("evaluate", data, reading | {"mask_column": None})))
+    if (found := result.disagreement) and found.labelled < len(found.to_label):
+        table = as_argument(result.out / unlabelled.FILE_NAME, "")
+        command = command_line(
+            "rerun", as_argument(result.out, ""), {"labels": table, "out": beside(result.out, "measured")}
+        )
+        steps.append(Step(f"To measure the gain, fill in the label column of {table} from the top, and run:", command))
+    for sentence, suffix, changes in _other_repairs(result, inputs, job):
+        changed: Changes = options | changes | {"out": beside(result.out, suffix)}
+        if not (changed["fine_tune"] or changed["method"] == "fine-tune"):
+            changed["set"] = {name: value for name, value in changed["set"].items() if name != "fine_tune_epochs"}
+        steps.append(Step(sentence, command_line("repair", data, changed)))
+    return steps
+
+
+def _other_repairs(result: RepairResult, inputs: Inputs, job: Job) -> Iterator[tuple[str, str, Changes]]:
+    """What to say, the new folder's suffix, and the options that change."""
+    because, by_default = result.selection.get("kept_because"), {"method": None, "pretrained": None}
+    if because == "no teacher":
+        yield "If an encoder could not be fetched, connect, allow downloads, and run again:", "again", {}
+    if because and result.selection.get("intervention", {}).get("verdict") == "shortcut":
+        sentence = "If it is the object that decides the class, this repairs the model without waiting for proof:"
+        yield sentence, "dac", {"method": "dac", "fine_tune": None, "unlabelled": None}
+    if result.advice != "unverified" and inputs.backbone is None:
+        if not job.declared.composes:
+            yield "The default method tries several repairs, and keeps the best:", "auto", by_default
+        if inputs.unlabelled is None:
+            sentence = (
+                "Photos from where the model will be used can teach it, and need no labels. With a folder of them:"
+            )
+            yield (
+                sentence,
+                "unlabelled",
+                {"unlabelled": "PHOTOS"} | ({} if job.declared.uses_unlabelled else by_default),
+            )
+        if because != "no teacher":
+            sentence = "If a larger network may take this one's place, a pretrained encoder has seen far more settings:"
+            yield sentence, "siglip", {"backbone": "siglip", "fine_tune": None} | by_default
+        if not (job.declared.fine_tunes or result.selection["groups_inferred"]):
+            yield (
+                "Training the whole network takes longer, and can learn more:",
+                "tuned",
+                {"fine_tune": True} | by_default,
+            )
     if result.selection["groups_inferred"]:
-        table = result.out / tags.FILE_NAME
+        table = as_argument(result.out / tags.FILE_NAME, "")
         sentence = f"If you suspect something, such as the background, note it in the group column of {table}, and run:"
-        steps.append(again(sentence, "tagged", groups=as_argument(table, "")))
-    sentence = "Add validation or test images of the cases that you fear for, note their groups, and run:"
-    return steps or [again(sentence, "again")]
+        yield sentence, "tagged", {"groups": table}
+    elif inputs.backbone is not None or result.advice == "unverified":
+        yield "Add validation or test images of the cases that you fear for, note their groups, and run:", "again", {}
 
 
-def _stronger(inputs: Inputs, job: Job) -> list[tuple[str, str, dict[str, Any]]]:
-    """What has not been tried yet, the cheapest first."""
-    found: list[tuple[str, str, dict[str, Any]]] = []
-    if inputs.backbone is not None:
-        return found
-    if inputs.unlabelled is None:
-        sentence = "Photos from where the model will be used can teach it, and need no labels. With a folder of them:"
-        found.append((sentence, "unlabelled", {"unlabelled": "PHOTOS"}))
-    if not job.declared.fine_tunes:
-        found.append(("Training the whole network takes longer, and can learn more:", "tuned", {"fine_tune": True}))
-    sentence = "If a larger network may take this one's place, a pretrained encoder has seen far more settings:"
-    return [*found, (sentence, "siglip", {"backbone": "siglip", "method": None, "fine_tune": None})]
-
-
-def _shared_options(inputs: Inputs) -> dict[str, Any]:
-    """Those that say how to read the data and the model."""
-    options = {name: getattr(inputs, name) for name in ("checkpoint", "classes", "image_size", "mean", "std")}
-    columns = {f"{role}_column": name for role, name in (inputs.columns or {}).items()}
-    return (
-        {"model": as_argument(inputs.model, "MODEL")} | options | columns | {"skip_unreadable": inputs.skip_unreadable}
-    )
-
-
-def _repair_options(inputs: Inputs, job: Job) -> dict[str, Any]:
-    usual = asdict(DacSettings())
+def _repair_options(inputs: Inputs, job: Job, trained_first: bool) -> dict[str, Any]:
+    """Without --labels, which are a sample of one repair's disagreements and cannot measure another."""
     photos: Any = inputs.unlabelled
-    are_paths = isinstance(photos, list | tuple) and all(isinstance(each, str | os.PathLike) for each in photos)
-    named = {"groups": "TABLE", "labels": "TABLE", "pretrained": "PRETRAINED", "backbone": "BACKBONE"}
-    settings = asdict(job.trials[0]) if job.declared.composes else {}
+    if photos is not None:
+        are_paths = isinstance(photos, list | tuple) and all(isinstance(each, str | os.PathLike) for each in photos)
+        photos = [as_argument(each, "PHOTOS") for each in (photos if are_paths else [photos])]
+    settings = _changed(asdict(job.trials[0]), asdict(DacSettings())) if job.declared.composes else {}
+    start = _changed(inputs.start_settings, plan(["erm"], None, inputs.preset)["erm"]) if trained_first else {}
+    stand_ins = {"groups": "TABLE", "pretrained": "PRETRAINED", "backbone": "BACKBONE"}
+    given = {name: source for name in stand_ins if (source := getattr(inputs, name)) is not None}
     return {
         "method": None if job.method == "auto" else job.method,
         "looks_at": job.looks_at,
         "fine_tune": job.fine_tune,
         "preset": inputs.preset,
         "seed": job.seed or None,
-        "set": {name: value for name, value in settings.items() if value != usual[name] and name != "fine_tune_epochs"},
-        "unlabelled": None
-        if photos is None
-        else [as_argument(each, "PHOTOS") for each in (photos if are_paths else [photos])],
-    } | {name: as_argument(source, named[name]) for name in named if (source := getattr(inputs, name)) is not None}
+        "set": settings | {f"erm.{name}": value for name, value in start.items()},
+        "unlabelled": photos,
+    } | {name: as_argument(source, stand_ins[name]) for name, source in given.items()}
+
+
+def _changed(settings: Mapping[str, Any], usual: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: "" if value is None else value for name, value in settings.items() if value != usual[name]}

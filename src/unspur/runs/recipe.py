@@ -14,6 +14,7 @@ from unspur.methods.registry import METHODS, Method
 from unspur.methods.settings import Settings
 from unspur.methods.tuning import Tuned
 from unspur.models import files
+from unspur.models.encoders.registry import ENCODERS
 from unspur.runs.descriptions import IN_MEMORY
 
 SettingsLike = Settings | Mapping[str, Any] | None
@@ -48,7 +49,8 @@ class Inputs:
 
     def to_dict(self) -> dict[str, Any]:
         plain = {each.name: getattr(self, each.name) for each in fields(self)}
-        return plain | {name: _reference(plain[name]) for name in _SOURCES}
+        named = isinstance(self.backbone, str) and self.backbone.casefold() in ENCODERS  # even beside such a folder
+        return plain | {name: _reference(plain[name]) for name in _SOURCES if not (named and name == "backbone")}
 
 
 @dataclass(frozen=True)

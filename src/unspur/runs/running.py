@@ -48,6 +48,7 @@ def save_and_score(
         found = answers(bench, task, job, made, delivered, with_control=in_full)
         validation, *test = (each.compared(splits.train) for each in found)
     inputs = bench.inputs if job.declared.restarts else replace(bench.inputs, pretrained=None)
+    inputs = inputs if job.declared.uses_unlabelled else replace(inputs, unlabelled=None)
     inferred = (
         not bench.grouped
         and made.selected_by != "nothing"

@@ -11,9 +11,9 @@ from unspur.data.layouts import read_data, read_images
 from unspur.data.masks import check_masks
 from unspur.data.rows import Data, Split
 from unspur.data.splits import Splits, divide
-from unspur.data.survey import survey, typical_size
+from unspur.data.survey import survey, survey_images, typical_size
 from unspur.data.tags import read_tags, with_tags
-from unspur.data.unlabelled import Unlabelled, prepare_unlabelled, read_labels
+from unspur.data.unlabelled import Unlabelled, prepare_unlabelled, read_labels, without_scored_ids
 from unspur.engine.devices import seeded
 from unspur.errors import InputError
 from unspur.evaluation.groups import groups_can_choose
@@ -62,8 +62,10 @@ def set_up(
         start = complete_preprocessing(start, loaded, size, train_rows, device, tracker)
         unlabelled = Unlabelled()
         if photos:
-            fits = inputs.backbone is None
-            unlabelled = prepare_unlabelled(photos, labels, splits, tracker, fits=fits, skip=inputs.skip_unreadable)
+            if "id" in (columns := inputs.columns or {}):
+                photos = without_scored_ids(photos, inputs.unlabelled, columns, splits, tracker)
+            readable, fits = survey_images(photos, tracker, inputs.skip_unreadable), inputs.backbone is None
+            unlabelled = prepare_unlabelled(readable, labels, splits, start.history.met, tracker, fits=fits)
         backbone = None if inputs.backbone is None else _load_backbone(inputs.backbone, splits)
 
         pretrained = None

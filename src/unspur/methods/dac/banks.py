@@ -31,6 +31,8 @@ _SAME_MASK = 0.97
 class Banks:
     def __init__(self, task: Task, shares: Sequence[float] | None) -> None:
         """`shares` are the values of q. Without them, every correctly classified image is composed."""
+        if "own" in task.settings.masks and not any(task.train.masks):
+            raise InputError("The setting masks=own needs masks of training images; give them in a mask column.")
         self.shares = shares
         self._task, self._engine = task, task.engine
         self._block_size = min(

@@ -4,11 +4,13 @@ Reweighting the minority images of training falls short, since the network has p
 show the direction in which the shortcut lies, and that leaves one number to find, for which a dozen images suffice.
 """
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 
 from unspur.evaluation.groups import evenly_weighted
-from unspur.evaluation.selection import at_unit_margin, stack
+from unspur.evaluation.selection import at_unit_margin, levelled
 from unspur.evaluation.validation import Validation
 from unspur.methods.dac.detection import MIN_MINORITY, Shortcut
 from unspur.methods.dac.fitting import DacFit
@@ -35,8 +37,10 @@ def dac_with_detector(task: Task, dac: DacFit, shortcut: Shortcut) -> Fit:
         detector_weight(heads.at(view), detector, validation, shortcut.val_minority, counted)
         for view, counted in enumerate(validation.views)
     ]
+    corrected = heads.plus(detector.scaled(-torch.tensor(weights)))
     return Fit(
-        heads=stack([heads.at(view).plus(detector.scaled(-weight)) for view, weight in enumerate(weights)]),
+        # With the shortcut gone, a class's majority images stand for its minority too, and there are enough of them.
+        heads=levelled(replace(validation, cells=validation.labels), corrected),
         validation=validation,
         rule="DaC's head and a group-balanced one, less as much of the shortcut's detector as validation asks for",
         record={"dac+detector": {"detector_weight": weights[0]}},
