@@ -58,6 +58,7 @@ class Teacher:
             "encoder": self.encoder.name,
             "names_weight": self.names_weight,
             "accuracy": float(self.hits.float() @ evenly_weighted(self.validation.cells)),
+            "balances_groups": bool(self.validation.minority.any()),
             "training_images": len(self.train_rows),
         }
 

@@ -168,8 +168,10 @@ def assumptions(result: "RepairResult") -> list[str]:
     """What a repair without groups took on trust, and how to check it."""
     if not result.selection["groups_inferred"]:
         return []
-    said = []
-    if dac := result.selection.get("dac"):
+    said, teacher = [], result.selection.get("teacher")
+    composed = result.selection.get("fine_tuning", {}).get("masks")
+    by_teacher_alone = teacher and not (teacher["balances_groups"] or composed or result.advice == "original kept")
+    if (dac := result.selection.get("dac")) and not by_teacher_alone:
         if not result.settings["looks_at"]:
             finder = {"own": "your masks mark", "foreground": "DINOv2 finds"}.get(dac["anchor"], "the model looks at")
             said.append(f"With no groups to go by, the object was assumed to be the core, and to be what {finder}.")
