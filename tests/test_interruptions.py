@@ -75,7 +75,7 @@ def test_a_stopped_method_goes_on_to_the_same_model(
     assert images.seen < 0.7 * work
     assert weights_of(resumed.folder / "model") == weights_of(whole.folder / "model")
     assert resumed.record["selection"] == whole.record["selection"]
-    assert sorted(path.name for path in resumed.folder.iterdir()) == ["model", "results.json"]
+    assert sorted(path.name for path in resumed.folder.iterdir()) == ["model", "model.unspur.json", "results.json"]
 
 
 def test_a_killed_training_goes_on_from_its_last_epoch(table, pretrained, tmp_path, images):
@@ -123,7 +123,13 @@ def test_a_full_disk_is_named_and_the_repair_then_goes_on(table, start, tmp_path
     images.seen = 0
     assert unspur.repair(table, start, tmp_path, method="dfr").outcome == "improved"
     assert images.seen < 360
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["model", "model.onnx", "report.html", "results.json"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == [
+        "model",
+        "model.onnx",
+        "model.unspur.json",
+        "report.html",
+        "results.json",
+    ]
 
 
 def test_a_damaged_journal_entry_is_worked_out_again(tmp_path):

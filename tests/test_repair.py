@@ -1,4 +1,5 @@
 import json
+import pickle
 import random
 
 import numpy as np
@@ -12,6 +13,7 @@ from safetensors.torch import load_file
 
 import unspur
 from unspur import DacSettings, InputError
+from unspur.data.images import digest_of
 from unspur.models import files
 from unspur.models.heads import Head
 
@@ -30,9 +32,18 @@ def test_the_shortcut_is_repaired(repaired):
     assert sorted(path.name for path in repaired.out.iterdir()) == [
         "model",
         "model.onnx",
+        "model.unspur.json",
         "report.html",
         "results.json",
     ]
+
+
+def test_what_people_publish_tells_nothing_of_the_images(repaired, rows):
+    digest = digest_of(rows[0]["path"])
+    published = [pickle.dumps(repaired.model), *(path.read_bytes() for path in (repaired.out / "model").iterdir())]
+    assert not any(digest.encode() in content for content in published)
+    for model in (repaired.model, repaired.out / "model"):
+        assert digest in files.load(model).classifier.history.fitted
 
 
 def test_only_the_head_changes(start, repaired):

@@ -1,4 +1,7 @@
-"""Which images a model has met. It travels with the model, so that they are never passed off as unseen."""
+"""Which images a model has met. They are never passed off as unseen.
+
+Whoever holds an image can find it in this record. So it lies beside the model's folder, which people publish.
+"""
 
 import json
 from collections.abc import Iterable
@@ -43,12 +46,13 @@ class History:
             "fitted": sorted(self.fitted),
             "selected": sorted(self.selected),
         }
-        (folder / FILE_NAME).write_text(json.dumps(content), encoding="utf-8")
+        _beside(folder).write_text(json.dumps(content), encoding="utf-8")
 
     @classmethod
     def load(cls, folder: Path) -> "History":
-        path = folder / FILE_NAME
-        if not path.exists():
+        """A folder from before release 0.4 holds its own record."""
+        path = next(filter(Path.exists, (folder / FILE_NAME, _beside(folder))), None)
+        if path is None:
             return cls()
         try:
             content = json.loads(path.read_bytes())
@@ -57,3 +61,8 @@ class History:
         except (ValueError, KeyError, TypeError) as error:
             raise InputError(f"{path} is damaged ({first_line(error)}); restore it or remove it.") from error
         raise InputError(f"{path} was written by a newer unspur; upgrade to open it.")
+
+
+def _beside(folder: Path) -> Path:
+    folder = folder.resolve()
+    return folder.with_name(f"{folder.name}.{FILE_NAME}")

@@ -164,8 +164,8 @@ def _survives_saving(classifier: Classifier) -> bool:
 
     with tempfile.TemporaryDirectory() as folder:
         try:
-            save(classifier, Path(folder))
-            rebuilt = replace(classifier, network=open_model(folder, None, None)[0].network.eval())
+            save(classifier, Path(folder, "model"))
+            rebuilt = replace(classifier, network=open_model(Path(folder, "model"), None, None)[0].network.eval())
             images = probe(classifier.preprocessing.input_size)
             with torch.no_grad():
                 torch.testing.assert_close(rebuilt.embed(images), classifier.embed(images), rtol=1e-3, atol=1e-4)
