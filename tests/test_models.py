@@ -69,6 +69,17 @@ def test_a_checkpoint_of_another_architecture_is_refused(tmp_path):
         files.load("resnet18", tmp_path / "w.safetensors")
 
 
+def doubled(weights):
+    return {key: 2 * value for key, value in weights.items()}
+
+
+def test_a_checkpoint_of_two_networks_is_refused(tmp_path):
+    weights = timm.create_model("test_resnet").state_dict()
+    torch.save(prefixed("teacher.", weights) | prefixed("student.", doubled(weights)), tmp_path / "w.pt")
+    with pytest.raises(InputError, match=r"several networks that fit, under 'teacher\.', 'student\.'"):
+        files.load("test_resnet", tmp_path / "w.pt")
+
+
 def prefixed(prefix, weights):
     return {prefix + key: value for key, value in weights.items()}
 
@@ -80,8 +91,22 @@ def prefixed(prefix, weights):
         lambda weights: {"epoch": 3, "state_dict": prefixed("module.", weights)},
         lambda weights: {"model": prefixed("_orig_mod.module.", weights), "args": argparse.Namespace(data=Path("x"))},
         lambda weights: {"state_dict": prefixed("net._orig_mod.", weights) | {"loss.weight": torch.ones(3)}},
+        lambda weights: {"state_dict": doubled(weights), "state_dict_ema": weights},
+        lambda weights: {
+            "model": doubled(weights),
+            "model_ema": prefixed("module.", weights) | {"n_averaged": torch.ones(1)},
+        },
+        lambda weights: prefixed("net.", weights) | prefixed("alias.", weights),
     ],
-    ids=["plain", "parallel", "compiled, with arguments", "lightning"],
+    ids=[
+        "plain",
+        "parallel",
+        "compiled, with arguments",
+        "lightning",
+        "timm's EMA",
+        "torch's EMA",
+        "one network twice",
+    ],
 )
 def test_checkpoints_load_as_people_save_them(wrap, bare, tmp_path):
     torch.save(wrap(bare[0]), tmp_path / "w.pt")

@@ -9,12 +9,14 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from unspur.errors import InputError
+from unspur.errors import InputError, listing
 from unspur.models.heads import is_linear, reset_layer
+from unspur.tracker import log
 
 Weights = dict[str, Tensor]
 
-_NESTS = ("state_dict", "model", "model_state_dict", "model_state", "net")
+_AVERAGED = ("state_dict_ema", "model_ema")
+_NESTS = (*_AVERAGED, "state_dict", "model", "model_state_dict", "model_state", "net")
 _WRAPPERS = re.compile(r"(?<![^.])(module|_orig_mod)\.")
 
 
@@ -40,7 +42,9 @@ def read_weights(path: Path) -> Weights:
             if weights := {str(key): value for key, value in content.items() if isinstance(value, Tensor)}:
                 return weights
             break
-        content = content[nest]
+        if nest in _AVERAGED:
+            log.warning("%s holds averaged (EMA) weights under %r, and those are used, as timm does.", path, nest)
+        content = {key: value for key, value in content[nest].items() if key != "n_averaged"}  # AveragedModel's count
     raise refusal
 
 
@@ -48,8 +52,8 @@ def fill(network: nn.Module, weights: Weights) -> list[str]:
     """Load the weights, with as many outputs as they have. If they do not fit, return the keys that differ."""
     state = network.state_dict()
     own = {_WRAPPERS.sub("", key): key for key in state}
-    outcomes = []
-    for found in _readings({_WRAPPERS.sub("", key): value for key, value in weights.items()}, list(own)):
+    outcomes, fitting = [], dict[str, tuple[Weights, dict[nn.Module, int]]]()
+    for prefix, found in _readings({_WRAPPERS.sub("", key): value for key, value in weights.items()}, list(own)):
         found = {own.get(key, key): value for key, value in found.items()}
         misfits = [key for key in sorted(state.keys() ^ found.keys()) if not key.endswith("num_batches_tracked")]
         layers = {}
@@ -61,12 +65,20 @@ def fill(network: nn.Module, weights: Weights) -> list[str]:
                 else:
                     misfits.append(key)
         if not misfits:
-            for layer, outputs in layers.items():
-                reset_layer(layer, outputs)
-            network.load_state_dict(found, strict=False)
-            return []
+            fitting[prefix] = found, layers
         outcomes.append(misfits)
-    return min(outcomes, key=len)
+    if not fitting:
+        return min(outcomes, key=len)
+    (found, layers), *others = fitting.values()
+    if not all(torch.equal(value, other.get(key, value)) for other, _ in others for key, value in found.items()):
+        raise InputError(
+            f"The checkpoint holds several networks that fit, under {listing(map(repr, fitting))}; "
+            "save the state dict of the one that you mean, alone."
+        )
+    for layer, outputs in layers.items():
+        reset_layer(layer, outputs)
+    network.load_state_dict(found, strict=False)
+    return []
 
 
 def _read(path: Path) -> Any:
@@ -79,10 +91,13 @@ def _read(path: Path) -> Any:
         return torch.load(path, map_location="cpu", weights_only=True)
 
 
-def _readings(weights: Weights, expected: list[str]) -> Iterator[Weights]:
+def _readings(weights: Weights, expected: list[str]) -> Iterator[tuple[str, Weights]]:
     """The weights as they are, and under each prefix that a wrapper such as a LightningModule may have added."""
-    yield weights
+    yield "", weights
     for key in weights:
         if expected and key.endswith(f".{expected[0]}"):
             prefix = key.removesuffix(expected[0])
-            yield {name.removeprefix(prefix): value for name, value in weights.items() if name.startswith(prefix)}
+            yield (
+                prefix,
+                {name.removeprefix(prefix): value for name, value in weights.items() if name.startswith(prefix)},
+            )
