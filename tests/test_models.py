@@ -1,4 +1,5 @@
 import argparse
+import os
 from pathlib import Path
 
 import pytest
@@ -78,6 +79,15 @@ def test_a_checkpoint_of_two_networks_is_refused(tmp_path):
     torch.save(prefixed("teacher.", weights) | prefixed("student.", doubled(weights)), tmp_path / "w.pt")
     with pytest.raises(InputError, match=r"several networks that fit, under 'teacher\.', 'student\.'"):
         files.load("test_resnet", tmp_path / "w.pt")
+
+
+def test_saved_files_follow_the_umask(tmp_path):
+    usual = os.umask(0o022)
+    try:
+        files.save(files.load(tiny_network()).classifier, tmp_path)
+    finally:
+        os.umask(usual)
+    assert {path.stat().st_mode & 0o777 for path in tmp_path.iterdir()} == {0o644}
 
 
 def prefixed(prefix, weights):

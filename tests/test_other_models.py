@@ -160,3 +160,9 @@ def test_a_missing_transformers_is_named(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "transformers", None)
     with pytest.raises(InputError, match=r"unspur\[transformers\]"):
         files.load(tmp_path)
+
+
+def test_a_model_for_several_labels_at_once_is_refused():
+    config = transformers.ResNetConfig(hidden_sizes=[8], depths=[1], problem_type="multi_label_classification")
+    with pytest.raises(InputError, match="several labels at once"):
+        files.load(transformers.ResNetForImageClassification(config))

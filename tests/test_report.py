@@ -174,7 +174,7 @@ def test_the_paired_interval_covers_the_true_gain_and_uses_the_pairing():
 def test_no_change_is_never_a_gain(images):
     hits, cells = map(torch.tensor, zip(*images, strict=True))
     gain = paired_gain(hits, hits, cells)
-    assert gain.low <= gain.value == 0 <= gain.high
+    assert gain == Gain(0, 0, 0)
 
 
 def test_three_fixed_images_prove_nothing():

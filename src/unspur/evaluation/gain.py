@@ -27,6 +27,8 @@ def paired_gain(before: Tensor, after: Tensor, cells: Tensor) -> Gain:
     The interval is a Bayesian bootstrap of each cell's four outcomes: right both times, once or never. A quarter of
     an imagined image of each keeps a cell of a few from passing for certain.
     """
+    if before.equal(after):
+        return Gain(0.0, 0.0, 0.0)
     counted = cells != NO_GROUP
     index = cells[counted].unique(return_inverse=True)[1]
     outcomes = 4 * index + 2 * before[counted] + after[counted]

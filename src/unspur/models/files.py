@@ -1,6 +1,7 @@
 """Loads any model as a Classifier, and saves a Classifier in the format that it came in."""
 
 import os
+import shutil
 import tempfile
 from collections import Counter
 from collections.abc import Sequence
@@ -17,7 +18,7 @@ from unspur.data.names import clean_name
 from unspur.errors import InputError, listing
 from unspur.models.anatomy import Anatomy, CannotRunError, dissect, probe
 from unspur.models.classifier import Classifier
-from unspur.models.libraries import Opened, state_dicts, timm_models, transformers_models
+from unspur.models.libraries import CONFIG, Opened, state_dicts, timm_models, transformers_models
 from unspur.models.preprocessing import Preprocessing
 from unspur.models.sources import ModelLike, Origin, open_model
 from unspur.parallel import processes
@@ -111,6 +112,8 @@ def save(classifier: Classifier, folder: Path) -> None:
         state_dicts.save(
             Opened(network, classifier.library, classifier.architecture, preprocessing, True, names), folder
         )
+    for weights in folder.glob("*.safetensors"):  # safetensors leaves them readable by their owner alone
+        shutil.copymode(folder / CONFIG, weights)
     classifier.history.save(folder)
 
 

@@ -40,6 +40,11 @@ def pretrained(source: str) -> Opened:
 def adopt(network: Any) -> Opened:
     """The image processor is the one beside the weights that the network was loaded from, if there is any."""
     config = network.config
+    if config.problem_type == "multi_label_classification" and config.num_labels > 1:
+        raise InputError(
+            "This model gives an image several labels at once, and unspur handles one class for each image; "
+            'if it is meant to pick one, set its problem_type to "single_label_classification".'
+        )
     names = [config.id2label[index] for index in sorted(config.id2label)]
     if len(names) == 1 or names == [f"LABEL_{index}" for index in range(len(names))]:
         names = getattr(config, "label_names", [])
