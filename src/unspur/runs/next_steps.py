@@ -71,7 +71,7 @@ def _other_repairs(result: RepairResult, inputs: Inputs, job: Job) -> Iterator[t
         table = as_argument(result.out / tags.FILE_NAME, "")
         sentence = f"If you suspect something, such as the background, note it in the group column of {table}, and run:"
         yield sentence, "tagged", {"groups": table}
-    elif inputs.backbone is not None or result.advice == "unverified":
+    else:
         yield "Add validation or test images of the cases that you fear for, note their groups, and run:", "again", {}
 
 
