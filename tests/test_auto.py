@@ -1,6 +1,7 @@
 """The default method end to end, with all, few or no group labels."""
 
 import csv
+import shlex
 import shutil
 
 import numpy as np
@@ -12,9 +13,21 @@ from safetensors.torch import load_file
 
 import unspur
 from unspur import DacSettings, InputError
+from unspur.auditing.anchor import ObjectCheck
 from unspur.models.encoders import dinov2
 
 COLUMNS = ("path", "label", "group", "split", "mask")
+
+
+class LowerHalf:
+    """Stands in for DINOv2's masks."""
+
+    name = "foreground"
+
+    def __init__(self, engine, sample): ...
+
+    def masks(self, rows, images):
+        return (torch.arange(48) >= 24).view(1, 1, 48, 1).expand(len(images), 1, 48, 32)
 
 
 def same_weights(one, other):
@@ -111,6 +124,20 @@ def test_a_declined_repair_says_why_and_what_to_run(rows, start, command, tmp_pa
     assert "Validation may share training's bias" in out
     assert f"unspur repair {table} --model {start} --set foreground=False --unlabelled PHOTOS --out" in out
     assert "--unlabelled PHOTOS" in (tmp_path / "out/report.html").read_text("utf-8")
+
+
+def test_where_only_swaps_show_the_shortcut_the_printed_command_repairs(
+    rows, table, start, command, tmp_path, monkeypatch
+):
+    for module in ("auditing.intervention", "methods.dac.banks"):
+        monkeypatch.setattr(f"unspur.{module}.Foreground", LowerHalf)
+    monkeypatch.setattr("unspur.auditing.intervention.check_object", lambda *arguments: ObjectCheck(lead=1, echo=0))
+    val = [row for index, row in enumerate(rows[360:540]) if index // 3 % 3 == 0]
+    data = write_table(tmp_path / "t.csv", [row | {"group": ""} for row in rows[:360] + val])
+    result = unspur.repair(data, start, tmp_path / "out")
+    assert result.selection["kept_because"] == "no minority images"
+    assert command(*shlex.split(result.next_command)[1:])[0] == 0
+    assert unspur.evaluate(table, tmp_path / "out-dac").scores.worst.accuracy > 0.7
 
 
 def test_own_masks_get_a_score_and_can_be_forced(rows, start, lower_half, tmp_path):

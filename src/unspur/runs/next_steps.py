@@ -32,6 +32,7 @@ def next_steps(result: RepairResult, inputs: Inputs, job: Job) -> list[Step]:
         steps.append(Step(f"To measure the gain, fill in the label column of {table} from the top, and run:", command))
     for sentence, suffix, changes in _other_repairs(result, inputs, job):
         changed: Changes = options | changes | {"out": beside(result.out, suffix)}
+        changed["set"] = options["set"] | changes.get("set", {})
         if not (changed["fine_tune"] or changed["method"] == "fine-tune"):
             changed["set"] = {name: value for name, value in changed["set"].items() if name != "fine_tune_epochs"}
         steps.append(Step(sentence, command_line("repair", data, changed)))
@@ -43,9 +44,9 @@ def _other_repairs(result: RepairResult, inputs: Inputs, job: Job) -> Iterator[t
     because, by_default = result.selection.get("kept_because"), {"method": None, "pretrained": None}
     if because == "no teacher":
         yield "If an encoder could not be fetched, connect, allow downloads, and run again:", "again", {}
-    if because and result.selection.get("intervention", {}).get("verdict") == "shortcut":
+    if because and (swaps := result.selection.get("intervention", {})).get("verdict") == "shortcut":
         sentence = "If it is the object that decides the class, this repairs the model without waiting for proof:"
-        yield sentence, "dac", {"method": "dac", "fine_tune": None, "unlabelled": None}
+        yield sentence, "dac", {"method": "dac", "fine_tune": None, "unlabelled": None, "set": _as_swapped(swaps)}
     if result.advice != "unverified" and inputs.backbone is None:
         if not job.declared.composes:
             yield "The default method tries several repairs, and keeps the best:", "auto", by_default
@@ -73,6 +74,13 @@ def _other_repairs(result: RepairResult, inputs: Inputs, job: Job) -> Iterator[t
         yield sentence, "tagged", {"groups": table}
     else:
         yield "Add validation or test images of the cases that you fear for, note their groups, and run:", "again", {}
+
+
+def _as_swapped(swaps: Mapping[str, Any]) -> dict[str, Any]:
+    """DaC's settings for the part that swayed the model. With nothing to choose by, a middling alpha is the safest."""
+    outline = {"masks": "own", "foreground": "foreground"}.get(swaps["anchor"])
+    masks = {"background": outline, "mark": "fine"}.get(swaps["swaps"][0]["region"])
+    return {"masks": masks, "alphas": 4} if masks else {}
 
 
 def _repair_options(inputs: Inputs, job: Job, trained_first: bool) -> dict[str, Any]:
