@@ -44,9 +44,10 @@ def _other_repairs(result: RepairResult, inputs: Inputs, job: Job) -> Iterator[t
     because, by_default = result.selection.get("kept_because"), {"method": None, "pretrained": None}
     if because == "no teacher":
         yield "If an encoder could not be fetched, connect, allow downloads, and run again:", "again", {}
-    if because and (swaps := result.selection.get("intervention", {})).get("verdict") == "shortcut":
+    if because and result.selection.get("intervention", {}).get("verdict") == "shortcut":
         sentence = "If it is the object that decides the class, this repairs the model without waiting for proof:"
-        yield sentence, "dac", {"method": "dac", "fine_tune": None, "unlabelled": None, "set": _as_swapped(swaps)}
+        settings = _without_proof(result.selection.get("dac", {}).get("decomposers", {}))
+        yield sentence, "dac", {"method": "dac", "fine_tune": None, "unlabelled": None, "set": settings}
     if result.advice != "unverified" and inputs.backbone is None:
         if not job.declared.composes:
             yield "The default method tries several repairs, and keeps the best:", "auto", by_default
@@ -76,11 +77,14 @@ def _other_repairs(result: RepairResult, inputs: Inputs, job: Job) -> Iterator[t
         yield "Add validation or test images of the cases that you fear for, note their groups, and run:", "again", {}
 
 
-def _as_swapped(swaps: Mapping[str, Any]) -> dict[str, Any]:
-    """DaC's settings for the part that swayed the model. With nothing to choose by, a middling alpha is the safest."""
-    outline = {"masks": "own", "foreground": "foreground"}.get(swaps["anchor"])
-    masks = {"background": outline, "mark": "fine"}.get(swaps["swaps"][0]["region"])
-    return {"masks": masks, "alphas": 4} if masks else {}
+def _without_proof(decomposers: Mapping[str, Any]) -> dict[str, Any]:
+    """DaC's settings where nothing can choose them: a middling alpha, and the masks whose composites fool the model most.
+
+    Per-image masks are passed over, since they can fool it by hiding the object too.
+    """
+    fooled = {name: each["fooled"] for name, each in decomposers.items() if not name.startswith("per-image")}
+    best = "own" if "own" in fooled else max(fooled, key=fooled.__getitem__, default=None)
+    return {"masks": best.partition("-")[0], "alphas": 4} if best else {}
 
 
 def _repair_options(inputs: Inputs, job: Job, trained_first: bool) -> dict[str, Any]:

@@ -111,6 +111,7 @@ def _search(task: Task, source: Banks, grid: Grid, embed: Embed) -> DacFit:
             variant.decomposer: {
                 "composites": int(bank.composed.sum()),
                 "dropped": int((bank.composed & ~usable).sum()),
+                "fooled": _fooled(task, bank, variant),
                 "score": max((scores[each] for each in scores if each.decomposer == variant.decomposer), default=None),
             }
             for bank in banks
@@ -131,6 +132,13 @@ def _search(task: Task, source: Banks, grid: Grid, embed: Embed) -> DacFit:
         best=best,
         shortcut=shortcut,
     )
+
+
+def _fooled(task: Task, bank: Bank, variant: Variant) -> float:
+    """The share of the composites that the starting model gives their partner's class."""
+    index = bank.variants.index(variant)
+    follows = task.engine.classifier.head(bank.embeddings[index]).argmax(1) == task.train.labels[bank.partners]
+    return float(follows[bank.usable[index] & bank.composed].float().mean().nan_to_num())
 
 
 def _basis(shortcut: Shortcut) -> Basis:
