@@ -2,9 +2,11 @@
 
 import os
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 from typing import NoReturn
 
+from unspur.data.folder_names import is_holder, not_classes, renamed_splits
 from unspur.data.images import names_image
 from unspur.data.names import SplitName, clean_name, likeness, refuse_two_spellings, split_named
 from unspur.data.rows import Row
@@ -14,6 +16,10 @@ from unspur.tracker import log
 _LITTER = frozenset(
     {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information", "thumbs.db", "desktop.ini"}
 )
+
+
+class NotClassFoldersError(InputError):
+    """The folders do not say which class the images are of."""
 
 
 def read_folders(root: Path) -> list[Row]:
@@ -27,6 +33,7 @@ def read_folders(root: Path) -> list[Row]:
     labels = {row.label for row in rows}
     if rows and (empty := sorted({clean_name(folder.name) for folder in classes} - labels)):
         log.warning("These folders in %s hold no images, and so are not classes: %s.", root, listing(empty))
+    _warn_of_same_subfolders(root, [folder for folder, split in classes.items() if split == "train"])
     # Folders that stand side by side are meant to differ, however alike their names are.
     trained = {row.label for row in rows if row.split == "train"}
     alike = {likeness(name): name for name in sorted(trained)}
@@ -37,7 +44,7 @@ def read_folders(root: Path) -> list[Row]:
 
 def wrapped(root: Path) -> Path | None:
     """The folder's only folder, if that is no split or class but the data, as unpacking an archive leaves it."""
-    folders = subfolders(root)
+    folders = _lone_holder(root) or subfolders(root)
     if len(folders) != 1 or split_named(folders[0].name) or _loose_images(root) or not subfolders(folders[0]):
         return None
     return None if _loose_images(folders[0]) else folders[0]
@@ -69,12 +76,15 @@ def is_visible(name: str) -> bool:
 
 
 def _split_folders(root: Path) -> dict[Path, SplitName]:
-    splits = {folder: split_named(folder.name) for folder in subfolders(root)}
+    folders = subfolders(root)
+    renamed = renamed_splits([folder.name for folder in folders if has_images(folder)])
+    splits = {folder: split_named(folder.name) or renamed.get(folder.name) for folder in folders}
     # A folder named like a split that holds no folders is a class, as `train` is beside `bus`.
-    if not any(split and subfolders(folder) for folder, split in splits.items()) and not all(splits.values()):
+    holds_classes = any(split and subfolders(folder) for folder, split in splits.items())
+    if not (renamed or holds_classes or all(splits.values())):
         return {root: "train"}
     if strays := [folder.name for folder, split in splits.items() if split is None and has_images(folder)]:
-        raise InputError(
+        raise NotClassFoldersError(
             f"{root} holds split folders beside other folders of images ({listing(strays)}); "
             "move those into train, val or test, or out of the folder."
         )
@@ -83,13 +93,41 @@ def _split_folders(root: Path) -> dict[Path, SplitName]:
 
 def _class_folders(root: Path, split: SplitName) -> list[Path]:
     if loose := _loose_images(root):
-        raise InputError(
+        raise NotClassFoldersError(
             f"{root} holds images outside any class folder ({listing(loose, 3)}); "
             "move each into its class's folder or away, or list the images in a table."
         )
     folders = subfolders(root)
-    is_doubled = len(folders) == 1 and split_named(folders[0].name) == split and not _loose_images(folders[0])
-    return _class_folders(folders[0], split) if is_doubled else folders
+    if (holder := _lone_holder(root)) and not _loose_images(holder[0]):
+        return _class_folders(holder[0], split)
+    is_doubled = len(folders) == 1 and (split_named(folders[0].name) == split or folders[0].name == root.name)
+    if is_doubled and not _loose_images(folders[0]):
+        return _class_folders(folders[0], split)
+    if others := not_classes([folder.name for folder in folders if has_images(folder)]):
+        raise NotClassFoldersError(
+            f"{root} has folders named like parts of a data set, not like classes ({listing(others, 3)}); "
+            "put the images in a folder named after each class, or list them in a table with path and label columns."
+        )
+    return folders
+
+
+def _lone_holder(root: Path) -> list[Path]:
+    """The only folder with images, if it is named like `images`."""
+    filled = list(islice(filter(has_images, subfolders(root)), 2))
+    return filled if len(filled) == 1 and is_holder(filled[0].name) else []
+
+
+def _warn_of_same_subfolders(root: Path, classes: list[Path]) -> None:
+    """Names cannot tell `cat/indoor` beside `dog/indoor` from `monday/cat` beside `tuesday/cat`."""
+    inner = {tuple(child.name for child in subfolders(folder)) for folder in classes}
+    if len(classes) > 1 and len(inner) == 1 and len(names := inner.pop()) > 1 and not not_classes(names):
+        log.warning(
+            "The classes in %s are taken to be %s, though each holds the same folders (%s); "
+            "if those are the classes, move them up a level.",
+            root,
+            listing((folder.name for folder in classes), 3),
+            listing(names, 3),
+        )
 
 
 def _loose_images(root: Path) -> list[str]:

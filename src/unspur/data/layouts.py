@@ -14,9 +14,11 @@ from unspur.data.benchmarks import subpopbench, waterbirds
 from unspur.data.benchmarks.origins import ORIGINS, refuse_missing, require_images, require_known
 from unspur.data.benchmarks.search import locate
 from unspur.data.datasets import read_datasets
-from unspur.data.folders import find_images, has_images, read_folders, subfolders, wrapped
+from unspur.data.folders import NotClassFoldersError, find_images, has_images, read_folders, subfolders, wrapped
 from unspur.data.images import IMAGE_SUFFIXES, Item, Source
-from unspur.data.rows import Data
+from unspur.data.listings import listing_images
+from unspur.data.names import in_order
+from unspur.data.rows import Data, Row
 from unspur.data.sheets import NotAListingError
 from unspur.data.table import is_table, only_table, read_paths, read_table, tables_in
 from unspur.errors import InputError, listing
@@ -25,8 +27,7 @@ from unspur.tracker import log
 PathLike = str | os.PathLike[str]
 DataLike = PathLike | Dataset[Any] | Mapping[str, Dataset[Any]]
 ImagesLike = PathLike | Image.Image | Dataset[Any] | Sequence[Any]
-
-_NOT_CLASSES = frozenset({"images", "imgs", "masks"})
+Refusals = dict[Path, InputError]
 
 
 def read_data(
@@ -112,27 +113,47 @@ def _read_folder(root: Path, columns: Mapping[str, str], benchmark: str | None) 
             log.warning("%s holds the benchmark %s, and not %s.", root, found[0].name, benchmark)
         return found[0].read(columns)
     if not refusals and (inner := wrapped(root)) and has_images(inner):
-        log.info("Reading %s, the only folder in %s.", inner.name, root)
+        log.info("Reading %s, the only folder of images in %s.", inner.name, root)
         return _read_folder(inner, columns, benchmark)
-    folders = {folder.name.casefold() for folder in subfolders(root)}
     if not has_images(root) and (benchmark or not refusals):
         refuse_missing(root, "holds no images", benchmark)
-    if refusals and (columns or len(folders) < 2 or folders & _NOT_CLASSES):
-        raise refusals[0]
+    return Data.of(_read_class_folders(root, columns, refusals))
+
+
+def _read_class_folders(root: Path, columns: Mapping[str, str], refusals: Refusals) -> list[Row]:
+    """A table that lists the images is the likelier source of labels, so it is never passed over in silence."""
+    listings = listing_images(refusals, find_images(root)) if refusals else []
+    refusal = next((refusals[table] for table in (*listings, *refusals)), None)
+    if refusal and (columns or len(subfolders(root)) < 2):
+        raise refusal
     if columns:
         raise InputError(f"Column names apply to a table, and {root} holds none.")
-    return Data.of(read_folders(root))
+    try:
+        rows = read_folders(root)
+    except NotClassFoldersError as error:
+        if listings:
+            finding = str(error).rpartition("; ")[0]
+            raise InputError(f"{finding}, and {refusals[listings[0]]}") from error
+        raise
+    if listings:
+        log.warning(
+            "The classes are taken from the folders' names (%s), and not from %s, which lists the images; "
+            "to read that table, name its columns with --path-column and --label-column.",
+            listing(in_order(row.label for row in rows), 3),
+            listings[0],
+        )
+    return rows
 
 
-def _read_tables(root: Path, columns: Mapping[str, str], others: set[Path]) -> tuple[Data | None, list[InputError]]:
+def _read_tables(root: Path, columns: Mapping[str, str], others: set[Path]) -> tuple[Data | None, Refusals]:
     """The folder's one table of images apart from `others`, and why each of its other tables is not one."""
-    tables, refusals = {}, list[InputError]()
+    tables, refusals = {}, Refusals()
     for paths in tables_in(root):
         for path in (path for path in paths if path not in others):
             try:
                 tables[path] = read_table(path, columns)
             except NotAListingError as error:
-                refusals.append(error)
+                refusals[path] = error
         if tables or others.intersection(paths):
             break
     if not tables:

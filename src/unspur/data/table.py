@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from unspur.data.folders import entries
+from unspur.data.listings import look_in_holders
 from unspur.data.names import SplitName, clean_name, fold, one_spelling, split_named
 from unspur.data.records import Record, file_named, read_records
 from unspur.data.rows import Row
@@ -145,6 +146,7 @@ def _open(path: Path, columns: Mapping[str, str], required: tuple[str, ...], lay
     if unknown := set(columns) - set(_ROLES):
         raise InputError(f"Only the columns {listing(_ROLES)} can be renamed, not {listing(sorted(unknown))}.")
     records = read_records(path, {**layout.columns, **columns}, {*required, *columns})
+    look_in_holders(path, records)
     if "label" in required or "group" in required:
         _respell(path, records)
     return _Table(path, records, layout)

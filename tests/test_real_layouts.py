@@ -1,0 +1,97 @@
+"""Data as people download it: what must be read, and what must not pass for something else."""
+
+import pytest
+from layouts import facts, touch_images, write
+
+from unspur import InputError
+from unspur.data.layouts import read_data
+
+
+def fill(root, folders):
+    touch_images(root, *(f"{folder}/{number}.png" for number, folder in enumerate(folders.split())))
+
+
+@pytest.mark.parametrize(
+    "folders",
+    [
+        "images_001/images images_002/images",
+        "HAM10000_images_part_1 HAM10000_images_part_2",
+        "batch1/cat batch1/dog batch2/cat batch2/dog",
+        "fold_0/cat fold_1/cat",
+        "train/shard-00 train/shard-01 val/shard-00",
+        "train/images val/images",
+        "images/cat images/dog masks/cat masks/dog",
+        "cat dog images",
+        "original/cat augmented/cat",
+        "cat_train cat_test dog_train dog_test",
+        "train_1 train_2",
+        "train eval",
+    ],
+)
+def test_shards_splits_and_holders_are_not_classes(tmp_path, folders):
+    fill(tmp_path, folders)
+    with pytest.raises(InputError, match=r"not like classes|beside other folders"):
+        read_data(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "folders",
+    [
+        "c1 c2",
+        "class_001 class_002",
+        "0 1",
+        "paintings photos",
+        "masks no_masks",
+        "invalid valid",
+        "bolt part_1",
+        "cat_images dog_images",
+        "bullet_train/x test_tube/y train_station/z",
+        "cat/images dog/images",
+    ],
+)
+def test_classes_with_like_names_stay_classes(tmp_path, folders, caplog):
+    fill(tmp_path, folders)
+    assert list(read_data(tmp_path).classes) == [folder.split("/")[0] for folder in folders.split()]
+    assert not caplog.text
+
+
+@pytest.mark.parametrize(
+    ("train", "test"),
+    [
+        ("seg_train/seg_train", "seg_test/seg_test"),
+        ("train_images", "test_images"),
+        ("TrainingImages", "test"),
+        ("train2017", "test2017"),
+        ("train/images", "test/images"),
+        ("images/train", "images/test"),
+    ],
+)
+def test_splits_are_found_under_other_names_and_around_holders(tmp_path, train, test):
+    fill(tmp_path, f"{train}/cat {train}/dog {test}/dog")
+    write(tmp_path / "annotations/0.xml", "")
+    found = sorted((row.split, row.label) for row in read_data(tmp_path).rows)
+    assert found == [("test", "dog"), ("train", "cat"), ("train", "dog")]
+
+
+def test_the_table_beside_shards_is_named_and_then_read(tmp_path):
+    fill(tmp_path, "images_001/images images_002/images")
+    write(tmp_path / "BBox.csv", "Image Index,x\n0.png,4\n")
+    write(tmp_path / "Data_Entry.csv", "Image Index,Finding\n0.png,Mass\n1.png,Edema\n")
+    with pytest.raises(InputError, match=r"Data_Entry.csv has no column 'path'.*'Image Index'"):
+        read_data(tmp_path)
+    columns = {"path": "Image Index", "label": "Finding"}
+    assert [fact[:2] for fact in facts(tmp_path, read_data(tmp_path, columns))] == [
+        ("images_001/images/0.png", "Mass"),
+        ("images_002/images/1.png", "Edema"),
+    ]
+    touch_images(tmp_path, "images_002/images/0.png")
+    with pytest.raises(InputError, match=r"0.png, which may be .*images_001.*images_002"):
+        read_data(tmp_path, columns)
+
+
+def test_folders_that_may_not_be_the_classes_get_a_warning(tmp_path, caplog):
+    touch_images(tmp_path, "00/cat/x1.png", "00/dog/x2.png", "01/cat/x3.png", "01/dog/x4.png")
+    write(tmp_path / "truth.csv", "id,breed\nx1,cat\nx2,dog\n")
+    assert read_data(tmp_path).classes == ("00", "01")
+    assert "truth.csv, which lists the images" in caplog.text
+    assert "each holds the same folders (cat, dog)" in caplog.text
