@@ -95,3 +95,68 @@ def test_folders_that_may_not_be_the_classes_get_a_warning(tmp_path, caplog):
     assert read_data(tmp_path).classes == ("00", "01")
     assert "truth.csv, which lists the images" in caplog.text
     assert "each holds the same folders (cat, dog)" in caplog.text
+
+
+PETS = [
+    ("test/cat/2.png", "cat", "yard", "test"),
+    ("test/dog/3.png", "dog", None, "test"),
+    ("train/cat/0.png", "cat", "sofa", "train"),
+    ("train/dog/1.png", "dog", "yard", "train"),
+]
+
+
+@pytest.mark.parametrize(
+    ("tables", "columns"),
+    [
+        (
+            {
+                "train/metadata.csv": "file_name,label,group\ncat/0.png,cat,sofa\ndog/1.png,dog,yard\n",
+                "test/metadata.csv": "file_name,label,group\ncat/2.png,cat,yard\ndog/3.png,dog,\n",
+            },
+            {},
+        ),
+        (
+            {
+                "train/metadata.csv": "file_name,label,place\n0.png,0,sofa\n1.png,1,yard\n",
+                "test/metadata.jsonl": '{"file_name": "cat/2.png", "place": "yard"}\n',
+            },
+            {"group": "place"},
+        ),
+        ({"metadata.csv": "file_name,group\ntrain/cat/0.png,sofa\ntrain/dog/1.png,yard\ntest/cat/2.png,yard\n"}, {}),
+    ],
+)
+def test_metadata_gives_class_folders_their_groups(tmp_path, tables, columns, caplog):
+    touch_images(tmp_path, *(pet[0] for pet in PETS))
+    for name, text in tables.items():
+        write(tmp_path / name, text)
+    assert facts(tmp_path, read_data(tmp_path, columns)) == PETS
+    assert not caplog.text
+
+
+def test_metadata_labels_images_that_lie_in_no_class_folder(tmp_path, caplog):
+    fill(tmp_path, "train train val test")
+    write(tmp_path / "train/metadata.csv", "file_name,label,group\n0.png,cat,sofa\n1.png,dog,yard\n")
+    write(tmp_path / "val/metadata.jsonl", '{"file_name": "2.png", "label": "dog"}\n')
+    assert facts(tmp_path, read_data(tmp_path)) == [
+        ("train/0.png", "cat", "sofa", "train"),
+        ("train/1.png", "dog", "yard", "train"),
+        ("val/2.png", "dog", None, "val"),
+    ]
+    assert "test, whose images no metadata table lists" in caplog.text
+
+
+def test_metadata_that_contradicts_the_folders_is_refused_unless_it_is_chosen(tmp_path):
+    fill(tmp_path, "train/cat train/dog")
+    write(tmp_path / "train/metadata.csv", "file_name,label\ncat/0.png,dog\ndog/1.png,cat\n")
+    with pytest.raises(InputError, match="label 'dog' to an image in the folder 'cat'"):
+        read_data(tmp_path)
+    assert [row.label for row in read_data(tmp_path, {"label": "label"}).rows] == ["dog", "cat"]
+
+
+def test_tables_and_rows_in_split_folders_that_are_not_read_are_named(tmp_path, caplog):
+    fill(tmp_path, "train/cat train/dog val/cat")
+    write(tmp_path / "train/metadata.csv", "file_name,group\ncat/0.png,sofa\ncat/9.png,yard\n")
+    write(tmp_path / "val/places.csv", "file,place\n2.png,sofa\n")
+    assert [row.group for row in read_data(tmp_path).rows] == ["sofa", None, None]
+    assert "9.png; check their paths" in caplog.text
+    assert "places.csv lists images and is not read" in caplog.text

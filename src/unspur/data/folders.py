@@ -23,7 +23,7 @@ class NotClassFoldersError(InputError):
 
 
 def read_folders(root: Path) -> list[Row]:
-    parts = _split_folders(root)
+    parts = split_folders(root)
     classes = {folder: split for part, split in parts.items() for folder in _class_folders(part, split)}
     rows = [
         Row(path, clean_name(folder.name), split=split)
@@ -75,7 +75,8 @@ def is_visible(name: str) -> bool:
     return not name.startswith((".", "~$")) and name.casefold() not in _LITTER
 
 
-def _split_folders(root: Path) -> dict[Path, SplitName]:
+def split_folders(root: Path) -> dict[Path, SplitName]:
+    """Without split folders, the folder itself is the training split."""
     folders = subfolders(root)
     renamed = renamed_splits([folder.name for folder in folders if has_images(folder)])
     splits = {folder: split_named(folder.name) or renamed.get(folder.name) for folder in folders}

@@ -17,6 +17,7 @@ from unspur.data.datasets import read_datasets
 from unspur.data.folders import NotClassFoldersError, find_images, has_images, read_folders, subfolders, wrapped
 from unspur.data.images import IMAGE_SUFFIXES, Item, Source
 from unspur.data.listings import listing_images
+from unspur.data.metadata import read_metadata
 from unspur.data.names import in_order
 from unspur.data.rows import Data, Row
 from unspur.data.sheets import NotAListingError
@@ -117,7 +118,7 @@ def _read_folder(root: Path, columns: Mapping[str, str], benchmark: str | None) 
         return _read_folder(inner, columns, benchmark)
     if not has_images(root) and (benchmark or not refusals):
         refuse_missing(root, "holds no images", benchmark)
-    return Data.of(_read_class_folders(root, columns, refusals))
+    return Data.of(read_metadata(root, columns) or _read_class_folders(root, columns, refusals))
 
 
 def _read_class_folders(root: Path, columns: Mapping[str, str], refusals: Refusals) -> list[Row]:

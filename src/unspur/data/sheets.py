@@ -1,7 +1,8 @@
-"""Turns CSV, Excel and Parquet files into a header and the lines below it."""
+"""Turns CSV, Excel, Parquet and JSON Lines files into a header and the lines below it."""
 
 import csv
 import io
+import json
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -15,7 +16,8 @@ from unspur.errors import InputError, first_line, listing
 TEXT_SUFFIXES = (".csv", ".tsv")
 _WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _PARQUET_SUFFIXES = (".parquet", ".pq")
-TABLE_SUFFIXES = TEXT_SUFFIXES + _WORKBOOK_SUFFIXES + _PARQUET_SUFFIXES
+_JSON_SUFFIXES = (".jsonl",)
+TABLE_SUFFIXES = TEXT_SUFFIXES + _WORKBOOK_SUFFIXES + _PARQUET_SUFFIXES + _JSON_SUFFIXES
 _SEPARATORS = ",;\t| "
 _MOST_TITLE_LINES = 30
 
@@ -41,6 +43,8 @@ def open_sheet(path: Path, names: Collection[str]) -> Sheet:
         return _open_workbook(path, wanted)
     if path.suffix.lower() in _PARQUET_SUFFIXES:
         return _open_parquet(path)
+    if path.suffix.lower() in _JSON_SUFFIXES:
+        return _open_json_lines(path)
     return _open_text(path, wanted)
 
 
@@ -163,3 +167,12 @@ def _open_parquet(path: Path) -> Sheet:
         return Sheet(parquet.read_schema(path).names, enumerate(lines(), 1))
     except (ArrowException, OSError) as error:
         raise unreadable(error) from error
+
+
+def _open_json_lines(path: Path) -> Sheet:
+    try:
+        objects = {number: {**json.loads(line)} for number, line in enumerate(lines_of(path), 1) if line.strip()}
+    except (json.JSONDecodeError, TypeError) as error:
+        raise NotAListingError(f"{path} does not hold one JSON object on each line; write it again.") from error
+    header = list(dict.fromkeys(name for cells in objects.values() for name in cells))
+    return Sheet(header, ((number, [cells.get(name) for name in header]) for number, cells in objects.items()))

@@ -56,13 +56,18 @@ class _Table:
         return split
 
 
-def read_table(path: Path, columns: Mapping[str, str], layout: Layout = OWN) -> list[Row]:
-    """`columns` maps a role (path, label, group, split, mask, id) to the user's name for that column."""
-    table = _open(path, columns, ("path", "label"), layout)
+def read_table(path: Path, columns: Mapping[str, str], layout: Layout = OWN, *, labelled: bool = True) -> list[Row]:
+    """`columns` maps a role (path, label, group, split, mask, id) to the user's name for that column.
+
+    Unless the table must be `labelled`, a row's label may be empty.
+    """
+    table = _open(path, columns, ("path", "label") if labelled else ("path",), layout)
+    if not labelled:
+        _respell(path, table.records)
     rows = [
         Row(
             source=table.image(line, cells),
-            label=table.filled(line, cells, "label"),
+            label=table.filled(line, cells, "label") if labelled else cells.get("label", ""),
             group=cells.get("group") or None,
             split=split,
             mask=table.image(line, cells, "mask") if cells.get("mask") else None,
