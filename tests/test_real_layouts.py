@@ -2,9 +2,10 @@
 
 import pytest
 from layouts import facts, touch_images, write
+from PIL import Image
 
 from unspur import InputError
-from unspur.data.layouts import read_data
+from unspur.data.layouts import read_data, read_images
 
 
 def fill(root, folders):
@@ -160,3 +161,48 @@ def test_tables_and_rows_in_split_folders_that_are_not_read_are_named(tmp_path, 
     assert [row.group for row in read_data(tmp_path).rows] == ["sofa", None, None]
     assert "9.png; check their paths" in caplog.text
     assert "places.csv lists images and is not read" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("photo", "mask"),
+    [
+        ("7.png", "7_mask.png"),
+        ("scan (7).jpg", "scan (7)-Mask.png"),
+        ("ISIC_7.jpg", "ISIC_7_segmentation.png"),
+        ("image_7.png", "mask_7.png"),
+        ("7.jpg", "masks/7.png"),
+        ("images/7.png", "masks/7.png"),
+        ("images/left/7.png", "lung masks/left/7_mask.png"),
+    ],
+)
+def test_masks_beside_photos_are_read_as_their_masks(tmp_path, photo, mask, caplog):
+    touch_images(tmp_path, f"a/{photo}", f"a/{mask}", f"b/{photo}")
+    found = [(row.source, row.mask) for row in read_data(tmp_path).rows]
+    assert found == [(tmp_path / "a" / photo, tmp_path / "a" / mask), (tmp_path / "b" / photo, None)]
+    assert "Took 1 files for masks" in caplog.text
+    assert read_images(tmp_path) == [source for source, _ in found]
+
+
+def test_masks_that_fit_no_one_photo_are_left_out_and_named(tmp_path, caplog):
+    touch_images(
+        tmp_path, "a/1.png", "a/1_mask.png", "a/1_mask_1.png", "a/2_mask.png", "b/images/3.png", "b/masks/x.png"
+    )
+    found = [(row.source.name, row.mask) for row in read_data(tmp_path).rows]
+    assert found == [("1.png", None), ("3.png", None)]
+    assert "left out 4 of them" in caplog.text
+
+
+def test_photos_of_masks_stay_photos(tmp_path):
+    names = ["bare/1.png", "gear/gloves/1.png", "gear/masks/1.png", "with_mask/1_mask.png", "with_mask/mask_2.png"]
+    touch_images(tmp_path, *names)
+    for name in names:
+        Image.linear_gradient("L").save(tmp_path / name)
+    assert [fact[0] for fact in facts(tmp_path, read_data(tmp_path))] == names
+
+
+def test_a_folder_of_masks_is_no_class(tmp_path):
+    touch_images(tmp_path, "cat/1.png", "dog/2.png", "masks/1.png", "masks/2.png")
+    for name in ("cat/1.png", "dog/2.png"):
+        Image.linear_gradient("L").save(tmp_path / name)
+    with pytest.raises(InputError, match="masks holds masks and not a class"):
+        read_data(tmp_path)

@@ -1,13 +1,14 @@
 """Reads class folders, with or without split folders above them."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import islice
 from pathlib import Path
 from typing import NoReturn
 
 from unspur.data.folder_names import is_holder, not_classes, renamed_splits
 from unspur.data.images import names_image
+from unspur.data.mask_files import Sorted, are_flat, names_masks, sort_out_masks
 from unspur.data.names import SplitName, clean_name, likeness, refuse_two_spellings, split_named
 from unspur.data.rows import Row
 from unspur.errors import InputError, listing
@@ -25,11 +26,21 @@ class NotClassFoldersError(InputError):
 def read_folders(root: Path) -> list[Row]:
     parts = split_folders(root)
     classes = {folder: split for part, split in parts.items() for folder in _class_folders(part, split)}
+    found = {folder: sort_out_masks(folder, find_images(folder)) for folder in classes}
     rows = [
-        Row(path, clean_name(folder.name), split=split)
+        Row(path, clean_name(folder.name), split=split, mask=mask)
         for folder, split in classes.items()
-        for path in find_images(folder)
+        for path, mask in found[folder].photos.items()
     ]
+    _refuse_class_of_masks(found)
+    if masks := [mask for each in found.values() for mask in each.masks]:
+        unused = len(masks) - sum(row.mask is not None for row in rows)
+        log.warning(
+            "Took %d files for masks and not for photos (%s)%s; rename any that are photos.",
+            len(masks),
+            listing(masks, 3),
+            f", and left out {unused} of them that are not the one mask of one photo" if unused else "",
+        )
     labels = {row.label for row in rows}
     if rows and (empty := sorted({clean_name(folder.name) for folder in classes} - labels)):
         log.warning("These folders in %s hold no images, and so are not classes: %s.", root, listing(empty))
@@ -53,6 +64,18 @@ def wrapped(root: Path) -> Path | None:
 def find_images(root: Path) -> list[Path]:
     """Every image below a folder, in an order that does not depend on the file system."""
     return sorted(_walk_images(root), key=lambda path: path.parts)
+
+
+def find_photos(root: Path) -> list[Path]:
+    """The images below a folder, less their masks."""
+    found = sort_out_masks(root, find_images(root))
+    if found.masks:
+        log.warning(
+            "Left out %d files that are named like masks (%s); rename any that are photos.",
+            len(found.masks),
+            listing(found.masks, 3),
+        )
+    return list(found.photos)
 
 
 def has_images(root: Path) -> bool:
@@ -110,6 +133,17 @@ def _class_folders(root: Path, split: SplitName) -> list[Path]:
             "put the images in a folder named after each class, or list them in a table with path and label columns."
         )
     return folders
+
+
+def _refuse_class_of_masks(found: Mapping[Path, Sorted]) -> None:
+    """A class may show face masks, so here the pixels decide."""
+    suspects = [folder for folder in found if names_masks(folder.name)]
+    others = [next(iter(each.photos)) for folder, each in found.items() if folder not in suspects and each.photos]
+    for folder in suspects:
+        if are_flat(list(found[folder].photos)) and others and not are_flat(others):
+            raise NotClassFoldersError(
+                f"{folder} holds masks and not a class of photos; move each beside its photo as NAME_mask.png, or away."
+            )
 
 
 def _lone_holder(root: Path) -> list[Path]:

@@ -14,7 +14,15 @@ from unspur.data.benchmarks import subpopbench, waterbirds
 from unspur.data.benchmarks.origins import ORIGINS, refuse_missing, require_images, require_known
 from unspur.data.benchmarks.search import locate
 from unspur.data.datasets import read_datasets
-from unspur.data.folders import NotClassFoldersError, find_images, has_images, read_folders, subfolders, wrapped
+from unspur.data.folders import (
+    NotClassFoldersError,
+    find_images,
+    find_photos,
+    has_images,
+    read_folders,
+    subfolders,
+    wrapped,
+)
 from unspur.data.images import IMAGE_SUFFIXES, Item, Source
 from unspur.data.listings import listing_images
 from unspur.data.metadata import read_metadata
@@ -66,7 +74,7 @@ def read_images(images: ImagesLike, columns: Mapping[str, str] | None = None) ->
     if isinstance(many, Sequence) and all(isinstance(entry, str | os.PathLike) for entry in many):
         for path in map(_existing, many):
             if path.is_dir():
-                sources += find_images(path)
+                sources += find_photos(path)
             else:
                 sources += _listed(path, columns or {}) if is_table(path) else [path]
     else:
