@@ -206,3 +206,39 @@ def test_a_folder_of_masks_is_no_class(tmp_path):
         Image.linear_gradient("L").save(tmp_path / name)
     with pytest.raises(InputError, match="masks holds masks and not a class"):
         read_data(tmp_path)
+
+
+def labelled(folder, labels):
+    return write(folder / "t.csv", "path,label\n" + "".join(f'{n}.png,"{label}"\n' for n, label in enumerate(labels)))
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        ["a", "b", "a|b", "b|a"],
+        ["No Finding", "Mass", "Edema|Mass"],
+        ["a", "b", "a; b"],
+        ["a, b", "b, a", "c"],
+        ["a", "b", "a/b"],
+        ["['a']", "['b', 'c']"],
+        ["0", "1", "2", "0 1", "2 0"],
+    ],
+)
+def test_several_labels_in_a_cell_are_refused(tmp_path, labels):
+    with pytest.raises(InputError, match="several labels in one cell"):
+        read_data(labelled(tmp_path, labels))
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        ["tench, Tinca tinca", "crane", "crane, bird"],
+        ["T-shirt/top", "top", "Shirt"],
+        ["animal|cat", "animal|dog"],
+        ["tiger", "cat", "tiger cat"],
+        ["1", "2", "1/2", "3+4", "4+3"],
+        ["a", "b", "a_b"],
+    ],
+)
+def test_a_class_may_have_a_separator_in_its_name(tmp_path, labels):
+    assert [row.label for row in read_data(labelled(tmp_path, labels)).rows] == labels

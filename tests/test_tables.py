@@ -3,12 +3,14 @@ import io
 
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 from layouts import facts, touch_images, write
 
 from unspur import InputError
 from unspur.data.layouts import read_data, read_images
+from unspur.data.multilabel import combination
+from unspur.data.names import likeness
 
 EXPECTED = [("x/a.png", "NA", "0", "train"), ("x/b.png", "01", "1", "val"), ("x/c.png", "1", None, "test")]
 FRAME = pd.DataFrame(EXPECTED, columns=["path", "label", "group", "split"]).astype({"group": float})
@@ -55,6 +57,7 @@ def test_a_table_reads_the_same_however_it_was_saved(tmp_path, text):
     st.permutations(["path", "label", "note"]),
 )
 def test_any_label_survives_any_dialect(tmp_path_factory, labels, separator, quoting, columns):
+    assume(not combination(set(labels)) and len(set(map(likeness, labels))) == len(set(labels)))
     text = io.StringIO()
     writer = csv.DictWriter(text, columns, delimiter=separator, quoting=quoting)
     writer.writeheader()

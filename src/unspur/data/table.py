@@ -7,6 +7,7 @@ from pathlib import Path
 
 from unspur.data.folders import entries
 from unspur.data.listings import look_in_holders
+from unspur.data.multilabel import refuse_several_labels
 from unspur.data.names import SplitName, clean_name, fold, one_spelling, split_named
 from unspur.data.records import Record, file_named, read_records
 from unspur.data.rows import Row
@@ -76,6 +77,8 @@ def read_table(path: Path, columns: Mapping[str, str], layout: Layout = OWN, *, 
         for line, cells in table.records
         if (split := table.split(line, cells))
     ]
+    if labelled:
+        refuse_several_labels(path, {row.label for row in rows})
     if others := len(table.records) - len(rows):
         log.warning("Left out %d rows of %s that are in splits other than train, val and test.", others, path)
     if "id" in columns and (unknown := sum(row.id is None for row in rows)):
