@@ -6,6 +6,8 @@ from PIL import Image
 
 from unspur import InputError
 from unspur.data.layouts import read_data, read_images
+from unspur.data.survey import survey
+from unspur.tracker import Tracker
 
 
 def fill(root, folders):
@@ -242,3 +244,15 @@ def test_several_labels_in_a_cell_are_refused(tmp_path, labels):
 )
 def test_a_class_may_have_a_separator_in_its_name(tmp_path, labels):
     assert [row.label for row in read_data(labelled(tmp_path, labels)).rows] == labels
+
+
+@pytest.mark.parametrize(
+    ("row", "words"),
+    [("a.pgm,dog", "a.pgm is 'cat' and 'dog'"), ("copy.pgm,dog", "copy.pgm is 'dog'"), ("copy.pgm,cat", None)],
+)
+def test_an_image_under_two_labels_is_named(tmp_path, row, words):
+    for name, shade in {"a": "a", "copy": "a", "b": "b"}.items():
+        write(tmp_path / f"{name}.pgm", f"P5 1 1 255 {shade}")
+    tracker = Tracker()
+    survey(read_data(write(tmp_path / "t.csv", f"path,label\na.pgm,cat\nb.pgm,dog\n{row}\n")), tracker)
+    assert [note.startswith("1 images have more") and words in note for note in tracker.notes] == [True] * bool(words)

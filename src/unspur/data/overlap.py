@@ -1,4 +1,4 @@
-"""Finds what splits have in common: copies of one image, and images of one id, such as a patient."""
+"""Finds what splits and classes have in common: copies of one image, and images of one id, such as a patient."""
 
 from collections.abc import Sequence, Set
 from contextlib import suppress
@@ -24,6 +24,23 @@ def unseen(rows: Sequence[Row], seen: Set[str], name: str, tracker: Tracker, ids
             f"{listing(dict.fromkeys(related), 3)}."
         )
     return [row for row in rows if row.digest not in seen and row.id not in ids]
+
+
+def note_two_labels(rows: Sequence[Row], tracker: Tracker) -> None:
+    """Name the surveyed images that are given more than one label, whether as one file or as copies."""
+    firsts: dict[str, Row] = {}
+    clashes = {row.digest: row for row in rows if firsts.setdefault(row.digest, row).label != row.label}
+    if clashes:
+        pairs = (
+            f"{firsts[digest].source} is {firsts[digest].label!r} and "
+            + ("" if firsts[digest].source == row.source else f"its copy {row.source} is ")
+            + repr(row.label)
+            for digest, row in clashes.items()
+        )
+        tracker.note(
+            f"{len(clashes)} images have more than one label, so no model can get them right: {listing(pairs, 3)}; "
+            "keep one label for each."
+        )
 
 
 def ids_of(rows: Sequence[Row], digests: Set[str]) -> set[str]:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from unspur.data.images import Facts, Skipped, Source, UnreadableError, inspect, length_of
+from unspur.data.overlap import note_two_labels
 from unspur.data.rows import Data
 from unspur.errors import InputError, listing
 from unspur.parallel import processes
@@ -45,6 +46,7 @@ def survey(data: Data, tracker: Tracker, skip_unreadable: bool = False) -> Data:
     """The data with each row's digest and size filled in. Unreadable images stop it, or move to `skipped`."""
     facts, skipped = _inspect_each([row.source for row in data.rows], tracker, skip_unreadable)
     rows = [replace(data.rows[index], digest=digest, size=size) for index, (digest, size) in facts.items()]
+    note_two_labels(rows, tracker)
     return replace(data, rows=rows, skipped=data.skipped + skipped)
 
 
