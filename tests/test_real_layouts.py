@@ -256,3 +256,39 @@ def test_an_image_under_two_labels_is_named(tmp_path, row, words):
     tracker = Tracker()
     survey(read_data(write(tmp_path / "t.csv", f"path,label\na.pgm,cat\nb.pgm,dog\n{row}\n")), tracker)
     assert [note.startswith("1 images have more") and words in note for note in tracker.notes] == [True] * bool(words)
+
+
+@pytest.mark.parametrize(
+    ("cell", "cause"),
+    [
+        ("{}.png", r"may be \S*train/0.png, so write the paths relative"),
+        ("train/{}", r"may be \S*train/0.png, so .* its ending, .png"),
+        ("train/{}.jpg", r"its ending, .png"),
+        ("data/train/{}.png", r"may be \S*data/train/0.png"),
+        ("gone/x{}.png", r"there is no folder \S*gone"),
+        ("https://example.org/{}.png", "web addresses"),
+        ("x{}", "--path-column"),
+    ],
+)
+def test_the_cause_is_guessed_when_every_file_is_missing(tmp_path, cell, cause, caplog):
+    touch_images(tmp_path, "data/train/0.png")
+    table = write(tmp_path / "data/t.csv", "path,label\n" + "".join(f"{cell.format(n)},a\n" for n in range(20)))
+    with pytest.raises(InputError, match=f"^20 of 20 .*{cause}"):
+        survey(read_data(table), Tracker(), skip_unreadable=True)
+    assert not caplog.text
+
+
+def test_a_long_table_without_any_of_its_files_is_refused_before_it_is_read(tmp_path):
+    table = write(tmp_path / "t.csv", "path,label\n" + "".join(f"{n}.png,a\n" for n in range(10_000)))
+    with pytest.raises(InputError, match=r"^10000 of 10000 .* and 9997 more; put the images there") as caught:
+        read_data(table)
+    assert len(caught.value.images) == 10_000
+    touch_images(tmp_path, "images_001/9999.png")
+    assert read_data(table).rows[-1].source == tmp_path / "images_001/9999.png"
+
+
+def test_the_list_of_unreadable_images_is_bounded(tmp_path, caplog):
+    touch_images(tmp_path, "0.png")
+    with pytest.raises(InputError, match=r"^299 of 300"):
+        survey(read_data(labelled(tmp_path, ["a"] * 300)), Tracker())
+    assert caplog.text.count("no such file") == 100

@@ -3,7 +3,7 @@
 import hashlib
 import struct
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -64,6 +64,12 @@ class UnreadableError(InputError):
     def __init__(self, image: Skipped) -> None:
         super().__init__(image)
         self.image = image
+
+
+class UnreadableImagesError(InputError):
+    """`images` holds every one of them, while the message names the first few."""
+
+    images: Sequence[Skipped] = ()
 
 
 def names_image(name: str) -> bool:

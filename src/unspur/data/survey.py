@@ -2,23 +2,19 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
-from unspur.data.images import Facts, Skipped, Source, UnreadableError, inspect, length_of
+from unspur.data.images import Facts, Skipped, Source, UnreadableError, UnreadableImagesError, inspect, length_of
+from unspur.data.missing import all_missing, none_exists
 from unspur.data.overlap import note_two_labels
 from unspur.data.rows import Data
-from unspur.errors import InputError, listing
+from unspur.errors import listing
 from unspur.parallel import processes
 from unspur.parallel.threads import ahead, decoders
 from unspur.tracker import Tracker, log
 
-_MOST_IN_A_LINE = 8
+_MOST_IN_A_LINE, _MOST_LOGGED = 8, 100
 _SIZED, _LARGE_FILE = 32, 30_000
-
-
-class UnreadableImagesError(InputError):
-    """`images` holds every one of them, while the message names the first few."""
-
-    images: Sequence[Skipped] = ()
 
 
 @dataclass(frozen=True)
@@ -51,11 +47,12 @@ def survey(data: Data, tracker: Tracker, skip_unreadable: bool = False) -> Data:
 
 
 def report_unreadable(faults: Sequence[Skipped], total: int, skip: bool, note: Callable[[str], None]) -> None:
-    """Stop, or note them if they may be skipped and some images are left. Either way, each one is named."""
+    """Stop, or note them if they may be skipped and some images are left."""
     if not faults:
         return
     if len(faults) > _MOST_IN_A_LINE:
-        log.warning("These cannot be read:\n%s", "\n".join(map(str, faults)))
+        heading = "These" if len(faults) <= _MOST_LOGGED else f"These are the first {_MOST_LOGGED} that"
+        log.warning("%s cannot be read:\n%s", heading, "\n".join(map(str, faults[:_MOST_LOGGED])))
     count, names = f"{len(faults)} of {total} images", listing(faults, _MOST_IN_A_LINE)
     if skip and len(faults) < total:
         note(f"Skipped {count} that cannot be read: {names}.")
@@ -79,6 +76,8 @@ def _inspect_each(
         for _, each in zip(tracker.track(some, "Checking images", len(some)), made, strict=True):
             yield each
 
+    if sources and all(isinstance(source, Path) for source in sources) and all_missing(map(str, sources)):
+        raise none_exists(list(map(str, sources)))
     found = processes.dealt_out(outcomes, sources)
     faults = tuple(each for each in found if isinstance(each, Skipped))
     report_unreadable(faults, len(sources), skip, tracker.note)

@@ -1,21 +1,25 @@
 """Reads a table of images: our own columns, those that the user names, or a benchmark's."""
 
 import csv
-from collections.abc import Iterable, Mapping, Sequence
+import os
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
+from itertools import tee
 from pathlib import Path
 
 from unspur.data.folders import entries
-from unspur.data.listings import look_in_holders
+from unspur.data.listings import held_images, look_in_holders
+from unspur.data.missing import all_missing, none_exists
 from unspur.data.multilabel import refuse_several_labels
-from unspur.data.names import SplitName, clean_name, fold, one_spelling, split_named
+from unspur.data.names import SplitName, clean_name, clean_text, fold, one_spelling, split_named
 from unspur.data.records import Record, file_named, read_records
 from unspur.data.rows import Row
-from unspur.data.sheets import TABLE_SUFFIXES, TEXT_SUFFIXES, NotAListingError, open_sheet
+from unspur.data.sheets import TABLE_SUFFIXES, TEXT_SUFFIXES, NotAListingError, column_position, open_sheet
 from unspur.errors import InputError, listing
 from unspur.tracker import log
 
 _ROLES = ("path", "label", "group", "split", "mask", "id")
+_LONG_TABLE = 10_000
 _MAY_MEAN_BLANK = frozenset({"na", "n/a", "#n/a", "<na>", "nan", "none", "null", "-", "?"})
 
 
@@ -153,11 +157,27 @@ def has_layout(path: Path, layout: Layout, roles: Iterable[str]) -> bool:
 def _open(path: Path, columns: Mapping[str, str], required: tuple[str, ...], layout: Layout) -> _Table:
     if unknown := set(columns) - set(_ROLES):
         raise InputError(f"Only the columns {listing(_ROLES)} can be renamed, not {listing(sorted(unknown))}.")
+    if layout is OWN:  # a benchmark's reader looks elsewhere for its images, and says where to get them
+        _require_some_file(path, {**layout.columns, **columns}, {*required, *columns})
     records = read_records(path, {**layout.columns, **columns}, {*required, *columns})
     look_in_holders(path, records)
     if "label" in required or "group" in required:
         _respell(path, records)
     return _Table(path, records, layout)
+
+
+def _require_some_file(path: Path, names: Mapping[str, str], required: Set[str]) -> None:
+    """A long table is slow to read in full, so one that has none of its files is refused from that column alone."""
+    sheet = open_sheet(path, names.values())
+    at = {role: column_position(path, sheet.header, role, names[role]) for role in _ROLES if role in required}["path"]
+    cells = (line[at] for _, line in sheet.lines if len(line) > at and isinstance(line[at], str))
+    folder = f"{path.parent}{os.sep}" if path.parent.parts else ""
+    spelled = (clean_text(cell).replace("\\", "/").replace("/", os.sep) for cell in cells)
+    checked, kept = tee(cell if os.path.isabs(cell) else folder + cell for cell in spelled if cell)  # noqa: PTH117
+    if all_missing(checked) and len(files := list(kept)) >= _LONG_TABLE:
+        held = {folder + name for name in held_images(path.parent)}
+        if held.isdisjoint(files):
+            raise none_exists(files)
 
 
 def _respell(path: Path, records: list[Record]) -> None:
