@@ -1,10 +1,13 @@
 """Data as people download it: what must be read, and what must not pass for something else."""
 
+import struct
+
 import pytest
 from layouts import facts, touch_images, write
-from PIL import Image
+from PIL import ExifTags, Image, ImageOps
 
 from unspur import InputError
+from unspur.data.images import Item, decode, inspect
 from unspur.data.layouts import read_data, read_images
 from unspur.data.survey import survey
 from unspur.tracker import Tracker
@@ -292,3 +295,30 @@ def test_the_list_of_unreadable_images_is_bounded(tmp_path, caplog):
     with pytest.raises(InputError, match=r"^299 of 300"):
         survey(read_data(labelled(tmp_path, ["a"] * 300)), Tracker())
     assert caplog.text.count("no such file") == 100
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png", "webp"])
+@pytest.mark.parametrize(("tag", "kind"), [(282, 2), (296, 2), (305, 11)], ids=["resolution", "unit", "software"])
+def test_a_rotated_image_with_a_mistyped_exif_entry_is_read(tmp_path, suffix, tag, kind):
+    entries = struct.pack("<HHII", ExifTags.Base.Orientation, 3, 1, 6) + struct.pack(
+        "<HHI4s", tag, kind, 1 if kind == 11 else 4, b"abc\0"
+    )
+    path = tmp_path / f"turned.{suffix}"
+    Image.new("RGB", (8, 4)).save(path, exif=b"Exif\0\0II*\0" + struct.pack("<IH", 8, 2) + entries + bytes(4))
+    assert inspect(path)[1] == (8, 4)
+    assert decode(path).size == decode(Item([path], 0)).size == (4, 8)
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png", "webp"])
+def test_an_exif_block_that_cannot_be_read_is_ignored(tmp_path, suffix):
+    Image.new("RGB", (8, 4)).save(path := tmp_path / f"a.{suffix}", exif=b"Exif\0\0not a TIFF header")
+    assert inspect(path)[1] == decode(path).size[::-1] == (4, 8)
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_every_orientation_is_turned_as_pillow_turns_it(tmp_path, orientation):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = orientation
+    Image.frombytes("RGB", (3, 2), bytes(range(18))).save(path := tmp_path / "a.png", exif=exif)
+    with Image.open(path) as stored:
+        assert decode(path).tobytes() == ImageOps.exif_transpose(stored).tobytes()

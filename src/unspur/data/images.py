@@ -11,9 +11,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from PIL import ExifTags, Image
+from PIL import Image
 
 from unspur.data.pictures import (
+    SIDEWAYS,
     as_rgb,
     as_shown,
     decode_small,
@@ -21,6 +22,7 @@ from unspur.data.pictures import (
     require_range,
     require_size,
     size_limit,
+    turn_of,
     upright,
 )
 from unspur.errors import InputError, first_line
@@ -138,9 +140,7 @@ def _check(image: Image.Image) -> tuple[int, int]:
     """Read the file to its end, and return its upright height and width."""
     if image.format not in ("PNG", "JPEG"):
         return upright(image).size[::-1]
-    # A PNG's own getexif would decode it, in case the tag comes after the pixels.
-    is_turned = Image.Image.getexif(image).get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
-    size = image.size if is_turned else image.size[::-1]
+    size = image.size if turn_of(image) in SIDEWAYS else image.size[::-1]
     if image.format == "PNG":
         image.verify()
     else:

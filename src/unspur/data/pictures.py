@@ -2,16 +2,28 @@
 
 import io
 import math
+import struct
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image
 
 MOST_PIXELS = 179_000_000
 """Pillow refuses about as many by default, but any library in the process can lift its limit."""
 _WHITE_16 = 65535
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+SIDEWAYS = frozenset(_TURNS[orientation] for orientation in (5, 6, 7, 8))
+_ORIENTATION_HOLDERS = ("exif", "Raw profile type exif", "xmp", "XML:com.adobe.xmp")
 
 
 @contextmanager
@@ -41,7 +53,20 @@ def size_limit() -> int:
 
 def upright(image: Image.Image) -> Image.Image:
     image.load()  # a TIFF turns itself as it loads
-    return ImageOps.exif_transpose(image) if ExifTags.Base.Orientation in image.getexif() else image
+    if (turn := turn_of(image)) is None:
+        return image
+    # Pillow's exif_transpose writes the other tags back, which fails on any that has the wrong type.
+    turned = image.transpose(turn)
+    turned.info = {key: value for key, value in image.info.items() if key not in _ORIENTATION_HOLDERS}
+    return turned
+
+
+def turn_of(image: Image.Image) -> Image.Transpose | None:
+    """What makes the image upright, by the tags read so far. Viewers pass over a damaged EXIF block too."""
+    with suppress(SyntaxError, ValueError, struct.error):
+        # A PNG's own getexif would decode it, in case the tag comes after the pixels.
+        return _TURNS.get(Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1))
+    return None
 
 
 def as_rgb(image: Image.Image) -> Image.Image:
