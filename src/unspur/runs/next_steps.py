@@ -78,7 +78,7 @@ def _other_repairs(result: RepairResult, inputs: Inputs, job: Job) -> Iterator[t
 
 
 def _without_proof(decomposers: Mapping[str, Any]) -> dict[str, Any]:
-    """DaC's settings where nothing can choose them: a middling alpha, and the masks whose composites fool the model most.
+    """DaC's settings where nothing can choose them: a middling alpha, and the masks that fool the model most.
 
     Per-image masks are passed over, since they can fool it by hiding the object too.
     """
