@@ -79,7 +79,10 @@ class Shortcut:
     def found(self) -> bool:
         if self.may_be_class:
             return False
-        return self.detection.found or (self.detection.firmness >= _FAINT_FIRMNESS and self.sways_model)
+        # On a few hundred validation images, luck alone can make a detector firm.
+        if self.detection.found and self.detection.overall_firmness >= _FAINT_FIRMNESS:
+            return True
+        return self.detection.firmness >= _FAINT_FIRMNESS and self.sways_model
 
     @cached_property
     def _margins(self) -> dict[Variant, Tensor]:
