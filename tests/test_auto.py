@@ -20,14 +20,14 @@ COLUMNS = ("path", "label", "group", "split", "mask")
 
 
 class LowerHalf:
-    """Stands in for DINOv2's masks."""
+    """Stands in for DINOv2's masks, and is tight by the margin that the swaps add."""
 
     name = "foreground"
 
     def __init__(self, engine, sample): ...
 
     def masks(self, rows, images):
-        return (torch.arange(48) >= 24).view(1, 1, 48, 1).expand(len(images), 1, 48, 32)
+        return (torch.arange(48) >= 27).view(1, 1, 48, 1).expand(len(images), 1, 48, 32)
 
 
 def same_weights(one, other):

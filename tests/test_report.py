@@ -151,11 +151,11 @@ def test_a_model_at_chance_is_never_a_success(result, rows):
     assert not result.after.at_chance
 
 
-def test_without_groups_the_page_says_unverified(browse, rows, start, tmp_path):
-    unspur.repair(
-        write_table(tmp_path / "t.csv", rows, ("path", "label", "split")), start, tmp_path / "out", method="evals"
-    )
-    assert browse(tmp_path / "out/report.html").startswith("Unverified")
+def test_without_groups_the_page_says_unverified_unless_test_accuracy_rose(browse, rows, start, tmp_path):
+    for name, some, opening in (("val", rows[:540], "Unverified"), ("test", rows, "Accuracy on the test images rose")):
+        table = write_table(tmp_path / "t.csv", some, ("path", "label", "split"))
+        unspur.repair(table, start, tmp_path / name, method="evals")
+        assert browse(tmp_path / name / "report.html").startswith(opening)
 
 
 def test_the_paired_interval_covers_the_true_gain_and_uses_the_pairing():

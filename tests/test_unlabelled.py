@@ -20,6 +20,7 @@ from PIL import Image
 
 import unspur
 from unspur import InputError
+from unspur.data.history import History
 from unspur.data.images import digest_of
 from unspur.models import files
 from unspur.models.encoders import Encoder
@@ -146,6 +147,7 @@ def test_the_quickstart_takes_class_folders_to_a_better_model(
 ):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(field, "field")
+    files.save(replace(files.load(pretrained).classifier, history=History(complete=True)), Path("public"))
     for row in rows[:360]:
         Path("photos", row["label"]).mkdir(parents=True, exist_ok=True)
         shutil.copy(row["path"], Path("photos", row["label"]))
@@ -154,7 +156,7 @@ def test_the_quickstart_takes_class_folders_to_a_better_model(
         if "--labels" in line:
             filled = [row | {"label": class_of(row["path"])} for row in asked(SimpleNamespace(out=Path("repaired")))]
             write_table(Path("repaired/to_label.csv"), filled, ("path", "label"))
-        tiny = f"{shlex.quote(str(pretrained))} --epochs 3 --learning-rate 0.002"
+        tiny = "public --epochs 3 --learning-rate 0.002"
         status, out, errors = command(*shlex.split(line.replace("resnet18.tv_in1k", tiny))[1:])
         assert status == 0, errors
     assert "more than noise explains" in out
