@@ -4,6 +4,7 @@ The class is the direction of the stripes in the lower half. The shortcut is the
 """
 
 import csv
+import os
 import sys
 
 import numpy as np
@@ -21,6 +22,10 @@ from unspur.models.preprocessing import Preprocessing
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
+
+if "PYTEST_XDIST_WORKER" in os.environ:  # tiny networks gain more from a process for each core than from threads
+    os.environ["OMP_NUM_THREADS"] = "1"
+    torch.set_num_threads(1)
 
 CLASSES = ("across", "checked", "down")
 COLOURS = {"red": (220, 40, 40), "green": (40, 200, 40), "blue": (40, 40, 220)}
